@@ -1,12 +1,12 @@
 // What one instance's worker costs in DynamoDB. The shipped code runs in virtual time, so that it can run for days.
 import { marshall } from '@aws-sdk/util-dynamodb';
 import { randomExponential } from 'd3-random';
-import type { InstanceRecord } from '../lib/core/record.ts';
+import { PRICES } from '../lib/compare/network.ts';
+import { logNormalLengths } from '../lib/compare/workload.ts';
 import { readWorkerSettings } from '../lib/core/settings.ts';
 import { HOUR, MINUTE, SECOND } from '../lib/core/timing.ts';
+import type { InstanceRecord } from '../lib/fence/record.ts';
 import { AutoScalingGroup } from '../lib/sim/auto-scaling.ts';
-import { PRICES } from '../lib/sim/compare/network.ts';
-import { logNormalLengths } from '../lib/sim/compare/workload.ts';
 import { SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
 import { Machine } from '../lib/sim/machine.ts';
 import { MemoryQueue } from '../lib/sim/memory-queue.ts';

@@ -4,7 +4,7 @@ import { setTimeout } from 'node:timers/promises';
 import { SQS } from '@aws-sdk/client-sqs';
 import { systemRuntime } from '../lib/aws/runtime.ts';
 import type { Market } from '../lib/core/names.ts';
-import { startMetadata } from '../lib/local/metadata-server.ts';
+import { startMetadata } from '../lib/local/servers/metadata-server.ts';
 import type { Rig } from './rig.ts';
 
 /** `runWorker`, or a way to set sqs-consumer up. programs/consumer.ts has them. */

@@ -1,8 +1,8 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { FLEET_METRICS } from '../lib/core/names.ts';
-import { modelActions } from '../lib/local/model-actions.ts';
-import { perform, startQueryServer } from '../lib/local/query-server.ts';
+import { modelActions } from '../lib/local/servers/model-actions.ts';
+import { perform, startQueryServer } from '../lib/local/servers/query-server.ts';
 import { AutoScalingGroup } from '../lib/sim/auto-scaling.ts';
 import { SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
 import { virtualTime } from '../lib/sim/virtual-time.ts';

@@ -1,7 +1,7 @@
 import { instanceArn } from '../lib/core/names.ts';
-import type { InstanceRecord } from '../lib/core/record.ts';
 import { HOUR, MINUTE } from '../lib/core/timing.ts';
-import { heartbeat, seal, withHold } from '../lib/core/transitions.ts';
+import type { InstanceRecord } from '../lib/fence/record.ts';
+import { heartbeat, seal, withHold } from '../lib/fence/transitions.ts';
 import { imaginaryHold, SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
 import { seededRandom } from '../lib/sim/virtual-time.ts';
 

@@ -5,9 +5,9 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { build } from 'esbuild';
-import { standalone } from '../.tools/bundling.ts';
 import { createTable } from '../lib/aws/create-table.ts';
 import { type Endpoints, loopbackEnvironment } from '../lib/local/environment.ts';
+import { standalone } from '../scripts/bundling.ts';
 import type { Usage } from './programs/servers.ts';
 
 /** One line of the results. `met` is left out where there is no target. */

@@ -1,8 +1,8 @@
 import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { systemRuntime } from '../lib/aws/runtime.ts';
+import { logNormalLengths } from '../lib/compare/workload.ts';
 import { SECOND } from '../lib/core/timing.ts';
-import { logNormalLengths } from '../lib/sim/compare/workload.ts';
 import { type Kind, onInstance } from './instance.ts';
 import type { Consumed } from './programs/consumer.ts';
 import { CLI, figure, LATENCIES_MS, median, medianBy, messageFrom, type Rig, type Row, withLatency } from './rig.ts';

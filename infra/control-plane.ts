@@ -8,22 +8,22 @@ import type { CfnQueue, IQueue } from 'aws-cdk-lib/aws-sqs';
 import { Construct, DependencyGroup, type IDependable } from 'constructs';
 import { METRICS } from '../lib/core/names.ts';
 import { readSetting } from '../lib/core/settings.ts';
-import { twinOf } from '../lib/core/spelling.ts';
+import { envName } from '../lib/core/spelling.ts';
 import type { PolicyOptions } from '../lib/policy/settings.ts';
-import { checkQueue } from '../lib/worker/queue-loop.ts';
-import { Alarms } from './alarms.ts';
-import { dashboard } from './dashboard.ts';
-import { Deployment } from './deployment.ts';
-import { keepLogicalIds } from './former-path.ts';
-import { type GuardProps, guardsOf } from './guards.ts';
-import { PolicyFunction } from './policy-function.ts';
-import { setPolicyVariable } from './policy-variable.ts';
-import { Reconciler } from './reconciler.ts';
-import { grantList, recordsTable } from './records-table.ts';
-import { ServiceRole } from './service-role.ts';
-import { checked, refuse } from './synth.ts';
-import { warnOfEndlessRetries, warnOfSilentAlarms } from './warnings.ts';
-import { grantQueue, grantRecords, type RecordAccess } from './worker-access.ts';
+import { checkQueue } from '../lib/worker/queue/loop.ts';
+import { checked, refuse } from './checks/synth.ts';
+import { warnOfEndlessRetries, warnOfSilentAlarms } from './checks/warnings.ts';
+import { Alarms } from './parts/alarms.ts';
+import { dashboard } from './parts/dashboard.ts';
+import { Deployment } from './parts/deployment.ts';
+import { keepLogicalIds } from './parts/former-path.ts';
+import { PolicyFunction } from './parts/policy-function.ts';
+import { setPolicyVariable } from './parts/policy-variable.ts';
+import { Reconciler } from './parts/reconciler.ts';
+import { grantList, recordsTable } from './parts/records-table.ts';
+import { type GuardProps, guardsOf } from './parts/safeguards.ts';
+import { ServiceRole } from './parts/service-role.ts';
+import { grantQueue, grantRecords, type RecordAccess } from './parts/worker-access.ts';
 
 export interface CommonProps extends PolicyOptions, GuardProps {
   /** The queue that the workers take jobs from. @default none: workers are granted their records only */
@@ -109,8 +109,8 @@ export class IdleFenceControlPlane extends Construct {
     this.alias = policy.alias;
     this.ready = new DependencyGroup(policy.permission);
     this.workerEnvironment = {
-      [twinOf('table')]: this.table.tableName,
-      ...(props.queue && { [twinOf('queueUrl')]: props.queue.queueUrl }),
+      [envName('table')]: this.table.tableName,
+      ...(props.queue && { [envName('queueUrl')]: props.queue.queueUrl }),
     };
 
     const guards = guardsOf(this, props);

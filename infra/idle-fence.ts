@@ -2,18 +2,18 @@ import { Duration, Lazy } from 'aws-cdk-lib';
 import type { AutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';
 import { type IRole, UnknownPrincipal } from 'aws-cdk-lib/aws-iam';
 import type { Construct } from 'constructs';
-import { twinOf } from '../lib/core/spelling.ts';
+import { envName } from '../lib/core/spelling.ts';
 import { MINUTE, UNKNOWN_GRACE_MS } from '../lib/core/timing.ts';
-import { attachPolicy, dependOnNetwork, detachPolicy } from './attachment.ts';
+import { checkGroup, groupResource } from './checks/group-checks.ts';
+import { runsOtherWork } from './checks/other-work.ts';
+import { refuse } from './checks/synth.ts';
+import { checkWeights, weightsOf } from './checks/weights.ts';
 import { type CommonProps, IdleFenceControlPlane } from './control-plane.ts';
-import { Drain } from './drain.ts';
-import { checkGroup, groupResource } from './group-checks.ts';
-import { guardsOf } from './guards.ts';
-import { runsOtherWork } from './other-work.ts';
-import { refuse } from './synth.ts';
-import { checkWeights, weightsOf } from './weights.ts';
-import { WorkerInstall } from './worker-install.ts';
-import type { WorkerProps } from './worker-props.ts';
+import { attachPolicy, dependOnNetwork, detachPolicy } from './parts/attachment.ts';
+import { Drain } from './parts/empty-group.ts';
+import { guardsOf } from './parts/safeguards.ts';
+import { WorkerInstall } from './worker-install/worker-install.ts';
+import type { WorkerProps } from './worker-install/worker-props.ts';
 
 export interface IdleFenceProps extends CommonProps {
   /** The group to fence, in the same stack. */
@@ -59,7 +59,7 @@ export class IdleFence extends IdleFenceControlPlane {
       const environment = this.workerEnvironment;
       new WorkerInstall(this, 'Worker', { group: autoScalingGroup, role, worker, environment, isOnlyWork });
       this.reconciler.addEnvironment(
-        twinOf('workerInstalled'),
+        envName('workerInstalled'),
         Lazy.uncachedString({ produce: () => `${isOnlyWork()}` }),
       );
     }

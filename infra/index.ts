@@ -8,11 +8,11 @@ export {
   newestInstance,
   oldestInstance,
   oldestLaunchTemplate,
-} from '../lib/policy/built-in-rules.ts';
-export type { KeepRule, PreferRule } from '../lib/policy/rules.ts';
+} from '../lib/policy/rules/built-in.ts';
+export type { KeepRule, PreferRule } from '../lib/policy/rules/rules.ts';
 export type { PolicyOptions } from '../lib/policy/settings.ts';
 export { IdleFenceControlPlane, type IdleFenceControlPlaneProps } from './control-plane.ts';
-export type { GuardProps, TerminationHookProps } from './guards.ts';
 export { IdleFence, type IdleFenceProps } from './idle-fence.ts';
-export type { RecordAccess } from './worker-access.ts';
-export type { WorkerProps } from './worker-props.ts';
+export type { GuardProps, TerminationHookProps } from './parts/safeguards.ts';
+export type { RecordAccess } from './parts/worker-access.ts';
+export type { WorkerProps } from './worker-install/worker-props.ts';

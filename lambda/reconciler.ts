@@ -5,7 +5,7 @@ import { systemRuntime } from '../lib/aws/runtime.ts';
 import { lambdaTelemetry } from '../lib/aws/telemetry.ts';
 import { readSetting } from '../lib/core/settings.ts';
 import { SECOND } from '../lib/core/timing.ts';
-import { reconcile } from '../lib/reconciler/reconcile.ts';
+import { reconcile } from '../lib/reconciler/pass.ts';
 import { readReconcilerSettings } from '../lib/reconciler/settings.ts';
 
 const settings = readReconcilerSettings({}, process.env);

@@ -4,7 +4,7 @@ import { dynamoStore } from './aws/dynamo-store.ts';
 import { systemRuntime } from './aws/runtime.ts';
 import { lambdaTelemetry } from './aws/telemetry.ts';
 import { METRICS } from './core/names.ts';
-import type { Store } from './core/services.ts';
+import type { Store } from './core/ports.ts';
 import { readSetting } from './core/settings.ts';
 import { callPolicy, DEADLINE_MS } from './policy/call.ts';
 import { failed, faultOf, type Outcome } from './policy/outcome.ts';
@@ -25,8 +25,8 @@ export {
   newestInstance,
   oldestInstance,
   oldestLaunchTemplate,
-} from './policy/built-in-rules.ts';
-export type { Instance, KeepRule, PreferRule, RuleContext } from './policy/rules.ts';
+} from './policy/rules/built-in.ts';
+export type { Instance, KeepRule, PreferRule, RuleContext } from './policy/rules/rules.ts';
 export type { PolicyOptions } from './policy/settings.ts';
 
 export interface HandlerOptions extends PolicyOptions {

@@ -5,19 +5,19 @@ import { type Duration, durationSchema } from './core/duration.ts';
 import { SettingError } from './core/errors.ts';
 import { labelsSchema, labelValue } from './core/labels.ts';
 import { type Cause, instanceArn, type Market } from './core/names.ts';
-import type { InstanceRecord, Labels } from './core/record.ts';
-import type { Job } from './core/services.ts';
+import type { Job } from './core/ports.ts';
 import { readWorkerSettings } from './core/settings.ts';
 import { HOUR } from './core/timing.ts';
-import { heartbeat, seal, withHold, withLabels } from './core/transitions.ts';
+import type { InstanceRecord, Labels } from './fence/record.ts';
+import { heartbeat, seal, withHold, withLabels } from './fence/transitions.ts';
 import { callPolicy } from './policy/call.ts';
 import { parseRequest } from './policy/request.ts';
 import { type PolicyOptions, readPolicySettings } from './policy/settings.ts';
 import { IMAGINARY_HOST, imaginaryHold, SIMULATED_ACCOUNT } from './sim/imaginary.ts';
 import { MemoryQueue } from './sim/memory-queue.ts';
 import { MemoryStore } from './sim/memory-store.ts';
-import type { JobHandler } from './worker/job.ts';
-import { type Notice, NoticeBoard } from './worker/notice.ts';
+import { JobNotices, type Notice } from './worker/notice.ts';
+import type { JobHandler } from './worker/queue/job.ts';
 import { parseReport, type Report } from './worker/report.ts';
 import { work } from './worker/work.ts';
 
@@ -152,7 +152,7 @@ export async function tryJob(handle: JobHandler, given: string | Partial<Job>, r
     run.signal?.addEventListener('abort', () => aborting.abort(), { once: true });
     if (run.signal?.aborted) aborting.abort();
     const report = (made: Report): void => void result.reports.push(made);
-    const board = new NoticeBoard();
+    const board = new JobNotices();
     board.post(run.notice);
     function handOver(): void {
       handedOver = Boolean(board.latest);

@@ -8,19 +8,19 @@ import {
   readWorkerSettings,
   type WorkerOptions,
 } from './core/settings.ts';
-import { JobDeclined, type JobHandler } from './worker/job.ts';
-import { type Fence, openFence } from './worker/node-fence.ts';
-import { holdIdFor } from './worker/recovery.ts';
-import { standardStreams } from './worker/standard-streams.ts';
-import { stopOn } from './worker/stop.ts';
-import { type Caller, type CallerOptions, checkFunctions, checkSignals, ThreadHost } from './worker/thread-host.ts';
+import { holdIdFor } from './fence/recovery.ts';
+import { standardStreams } from './host/process/standard-streams.ts';
+import { stopOn } from './host/signals.ts';
+import { type Caller, type CallerOptions, checkFunctions, checkSignals, ThreadHost } from './host/thread/caller.ts';
+import { type Fence, openFence } from './host/thread/create-fence.ts';
+import { JobDeclined, type JobHandler } from './worker/queue/job.ts';
 
 export type { Duration } from './core/duration.ts';
 export { SettingError } from './core/errors.ts';
-export type { Job, Log, LogEntry, MessageAttribute } from './core/services.ts';
-export { type AbortCause, JobAborted, type JobContext, type JobHandler, type WorkContext } from './worker/job.ts';
-export { type Fence, HoldRefused } from './worker/node-fence.ts';
+export type { Job, Log, LogEntry, MessageAttribute } from './core/ports.ts';
+export { type Fence, HoldRefused } from './host/thread/create-fence.ts';
 export type { Notice } from './worker/notice.ts';
+export { type AbortCause, JobAborted, type JobContext, type JobHandler, type WorkContext } from './worker/queue/job.ts';
 export type { Report } from './worker/report.ts';
 
 /** `worker-thread.ts`, bundled. The build fills it in. */
@@ -43,7 +43,7 @@ export interface RunWorkerOptions extends WorkerOptions, CallerOptions {
 export interface CreateFenceOptions extends FenceOptions, CallerOptions {}
 
 /** Lets its callers go on one at a time, with the event loop's signal handling before each. */
-function turnstile(): () => Promise<void> {
+function yieldToSignals(): () => Promise<void> {
   let last: Promise<void> | undefined;
   return async () => {
     // Signals are handled between two immediates.
@@ -67,7 +67,7 @@ export async function runWorker(options: RunWorkerOptions): Promise<void> {
 
   const stop = stopOn(drainOn);
   const draining = AbortSignal.any(signal ? [stop.draining, signal] : [stop.draining]);
-  const hearSignals = turnstile();
+  const hearSignals = yieldToSignals();
   const perform: Caller['perform'] = async (task, context) => {
     // A SIGTERM that came while another handler blocked this thread must be heard before this job starts.
     await hearSignals();

@@ -6,23 +6,25 @@ import { ROOT } from './support/processes.ts';
 
 /** What each part may import besides itself. `exports` is the files directly in lib/. */
 const MAY_IMPORT = {
-  core: [],
-  policy: ['core'],
-  worker: ['core'],
-  agent: ['core', 'worker'],
-  stack: ['core'],
-  operator: ['core', 'policy', 'stack'],
-  reconciler: ['core', 'policy', 'operator'],
-  inspect: ['core', 'policy', 'operator', 'reconciler', 'worker'],
-  aws: ['core', 'stack'],
-  sim: ['core', 'reconciler', 'policy', 'worker'],
-  exports: ['core', 'policy', 'worker', 'aws', 'sim'],
-  local: ['core', 'policy', 'worker', 'aws', 'sim', 'exports'],
-  cli: ['agent', 'core', 'policy', 'worker', 'operator', 'inspect', 'aws', 'sim', 'exports', 'local'],
-  lambda: ['core', 'reconciler', 'operator', 'stack', 'aws', 'exports'],
-  infra: ['core', 'policy', 'worker', 'stack'],
+  core: ['fence'],
+  fence: ['core', 'worker'],
+  policy: ['core', 'fence'],
+  worker: ['core', 'fence'],
+  host: ['core', 'fence', 'worker', 'aws'],
+  fleet: ['core', 'fence', 'policy', 'operator', 'reconciler'],
+  'custom-resources': ['core', 'fence'],
+  reconciler: ['core', 'fence', 'policy', 'fleet', 'operator'],
+  operator: ['core', 'fence', 'policy', 'worker', 'fleet', 'reconciler', 'custom-resources'],
+  aws: ['core', 'fence', 'custom-resources'],
+  sim: ['core', 'fence', 'policy', 'worker', 'reconciler'],
+  compare: ['core', 'fence', 'policy', 'worker', 'reconciler', 'sim'],
+  exports: ['core', 'fence', 'policy', 'worker', 'host', 'aws', 'sim'],
+  local: ['core', 'fence', 'policy', 'worker', 'host', 'aws', 'sim', 'exports'],
+  cli: ['core', 'fence', 'policy', 'worker', 'host', 'fleet', 'operator', 'aws', 'sim', 'compare', 'exports', 'local'],
+  lambda: ['core', 'reconciler', 'operator', 'custom-resources', 'aws', 'exports'],
+  infra: ['core', 'fence', 'policy', 'worker', 'custom-resources'],
 };
-const SIMULATED = ['core', 'reconciler', 'policy', 'worker', 'sim'];
+const SIMULATED = ['core', 'fence', 'policy', 'worker', 'fleet', 'reconciler', 'sim', 'compare'];
 
 function partOf(path) {
   const [top, folder, file] = path.split('/');
@@ -64,10 +66,10 @@ test('code that the simulator runs imports no AWS library, and core nothing of N
   const outside = imports.filter(({ from, external }) => external && SIMULATED.includes(partOf(from)));
   expect(outside.filter(({ path }) => /^(@aws|@middy|aws-cdk)/.test(path))).toEqual([]);
   expect(outside.filter(({ from, path }) => partOf(from) === 'core' && path.startsWith('node:'))).toEqual([]);
-  expect(outside).toContainEqual({ from: 'lib/core/record.ts', path: 'valibot', external: true });
+  expect(outside).toContainEqual({ from: 'lib/fence/record.ts', path: 'valibot', external: true });
 });
 
-test("that code takes time and randomness from its caller, but for a process's own signals", async () => {
+test('that code takes time and randomness from its caller', async () => {
   const readsGlobals = [];
   for (const file of files.filter((path) => SIMULATED.includes(partOf(path)))) {
     const source = await readFile(`${ROOT}/${file}`, 'utf8');
@@ -75,5 +77,5 @@ test("that code takes time and randomness from its caller, but for a process's o
       readsGlobals.push(file);
     }
   }
-  expect(readsGlobals.sort()).toEqual(['lib/worker/stop.ts']);
+  expect(readsGlobals.sort()).toEqual([]);
 });

@@ -3,7 +3,7 @@ import { createServer, type IncomingMessage, type RequestListener, type ServerRe
 import dynalite from 'dynalite';
 import { buildApp } from 'fauxqs';
 import { LOCAL_REGION } from '../../lib/local/environment.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 import { type Item, sizeOf, writeMeter } from '../units.ts';
 
 export interface Usage {

@@ -20,7 +20,7 @@ import {
   phaseOf,
   type ScalingActivity,
   sourceKeyOf,
-} from '../core/groups.ts';
+} from '../core/group.ts';
 import { type Account, accountOf, instanceArn } from '../core/names.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';

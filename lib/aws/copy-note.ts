@@ -1,6 +1,6 @@
 // Where a copy of a message carries its note. The body is never changed, so any consumer can run a copy as the job.
 import { createHash } from 'node:crypto';
-import type { CopyNote, Job, Message } from '../core/services.ts';
+import type { CopyNote, Job, Message } from '../core/ports.ts';
 
 const NAME = 'idlefence.copy';
 const MOST_ATTRIBUTES = 10;

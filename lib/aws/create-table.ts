@@ -12,7 +12,7 @@ import {
 import { SettingError } from '../core/errors.ts';
 import { TABLE } from '../core/names.ts';
 import type { TableFacts } from '../core/set-up.ts';
-import { spelled } from '../core/settings.ts';
+import { describeSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { call, doneUnless } from './faults.ts';
@@ -83,7 +83,7 @@ export async function createTable(table: string, config: DynamoDBClientConfig = 
   await waitUntilTableExists({ client, maxWaitTime: 300, minDelay: 0.1, maxDelay: 3 }, named);
   const { hasKey, indexStatus, ttlAttribute } = await describeTable(table, client);
   if (!hasKey || !indexStatus) {
-    throw new SettingError(`The table ${table} exists with other keys. Choose another ${spelled('table')}.`);
+    throw new SettingError(`The table ${table} exists with other keys. Choose another ${describeSetting('table')}.`);
   }
 
   const enable = new UpdateTimeToLiveCommand({

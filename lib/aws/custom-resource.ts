@@ -1,5 +1,5 @@
 import { SECOND } from '../core/timing.ts';
-import type { ResourceServices } from '../stack/custom-resource.ts';
+import type { ResourceServices } from '../custom-resources/response.ts';
 import { call } from './faults.ts';
 import { systemRuntime } from './runtime.ts';
 import { lambdaTelemetry } from './telemetry.ts';

@@ -10,8 +10,8 @@ import {
 import { marshall, unmarshall } from '@aws-sdk/util-dynamodb';
 import { messageOf } from '../core/errors.ts';
 import { TABLE } from '../core/names.ts';
-import { type Reading, readRecord } from '../core/record.ts';
-import type { Store } from '../core/services.ts';
+import type { Store } from '../core/ports.ts';
+import { type Reading, readRecord } from '../fence/record.ts';
 import { connections } from './connections.ts';
 import { call, doneUnless } from './faults.ts';
 import { senderOf } from './sender.ts';

@@ -1,5 +1,5 @@
 import { EC2Client, type EC2ClientConfig, type Instance, paginateDescribeInstances } from '@aws-sdk/client-ec2';
-import type { Ec2 } from '../core/groups.ts';
+import type { Ec2 } from '../core/group.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { call } from './faults.ts';

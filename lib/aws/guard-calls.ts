@@ -5,7 +5,7 @@ import {
   RecordLifecycleActionHeartbeatCommand,
   SetInstanceProtectionCommand,
 } from '@aws-sdk/client-auto-scaling';
-import { type AutoScaling, wasActive } from '../core/groups.ts';
+import { type AutoScaling, wasActive } from '../core/group.ts';
 import { call } from './faults.ts';
 
 export const on = (action: string, name: string): string => `autoscaling:${action} on group ${name}`;

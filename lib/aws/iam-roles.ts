@@ -1,5 +1,5 @@
 import { CreateServiceLinkedRoleCommand, GetRoleCommand, IAMClient } from '@aws-sdk/client-iam';
-import type { Roles } from '../stack/service-role.ts';
+import type { Roles } from '../custom-resources/service-role.ts';
 import { connections } from './connections.ts';
 import { REQUEST_TIMEOUT_MS } from './custom-resource.ts';
 import { call, doneUnless } from './faults.ts';

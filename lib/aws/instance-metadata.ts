@@ -4,9 +4,9 @@ import { getInstanceMetadataEndpoint, httpRequest } from '@smithy/credential-pro
 import * as v from 'valibot';
 import { ServiceError } from '../core/errors.ts';
 import { instanceArn, type Market, marketOf } from '../core/names.ts';
-import type { Identity } from '../core/record.ts';
-import type { Metadata, SpotNotices } from '../core/services.ts';
+import type { Metadata, SpotNotices } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
+import type { Identity } from '../fence/record.ts';
 import { call } from './faults.ts';
 import { lookup } from './lookup.ts';
 

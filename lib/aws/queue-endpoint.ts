@@ -3,7 +3,7 @@
 import type { SQSClient } from '@aws-sdk/client-sqs';
 import { partition } from '@aws-sdk/util-endpoints';
 import { SettingError } from '../core/errors.ts';
-import { spelled } from '../core/settings.ts';
+import { describeSetting } from '../core/settings.ts';
 
 type EndpointProvider = SQSClient['config']['endpointProvider'];
 
@@ -19,7 +19,8 @@ const CURRENT = /^(?<prefix>.+\.)?sqs(?<fips>-fips)?\.(?<region>[a-z\d-]+)\.(?<v
 const LEGACY = /^(?:(?<region>[a-z\d-]+)\.)?queue\.(?<suffix>.+)$/;
 
 export function queueHostOf(queueUrl: string): QueueHost {
-  if (!URL.canParse(queueUrl)) throw new SettingError(`The setting ${spelled('queueUrl')} has no valid host and port.`);
+  if (!URL.canParse(queueUrl))
+    throw new SettingError(`The setting ${describeSetting('queueUrl')} has no valid host and port.`);
   const origin = new URL(new URL(queueUrl).origin);
   const parts = (CURRENT.exec(origin.hostname) ?? LEGACY.exec(origin.hostname))?.groups;
   const { prefix, fips, region = 'us-east-1', vpc, suffix } = parts ?? {};

@@ -1,6 +1,6 @@
 import { AutoScalingClient, type AutoScalingClientConfig } from '@aws-sdk/client-auto-scaling';
 import { wholeMessageOf } from '../core/errors.ts';
-import type { SelfProtection } from '../core/services.ts';
+import type { SelfProtection } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { guardCalls } from './guard-calls.ts';

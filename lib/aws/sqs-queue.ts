@@ -11,7 +11,7 @@ import {
 } from '@aws-sdk/client-sqs';
 import DataLoader from 'dataloader';
 import { ServiceError, wholeMessageOf } from '../core/errors.ts';
-import type { Job, Message, MessageAttribute, Queue } from '../core/services.ts';
+import type { Job, Message, MessageAttribute, Queue } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { readNote, withNoteInAttribute, withNoteInTraceHeader } from './copy-note.ts';

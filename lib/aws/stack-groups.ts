@@ -6,8 +6,8 @@ import {
   type UpdateAutoScalingGroupCommandInput,
 } from '@aws-sdk/client-auto-scaling';
 import { accountOf, instanceArn } from '../core/names.ts';
-import type { GroupFacts, Groups } from '../stack/groups.ts';
-import type { Member } from '../stack/leavers.ts';
+import type { GroupFacts, Groups } from '../custom-resources/groups.ts';
+import type { Member } from '../custom-resources/leavers.ts';
 import { autoScaling } from './auto-scaling.ts';
 import { connections } from './connections.ts';
 import { REQUEST_TIMEOUT_MS } from './custom-resource.ts';

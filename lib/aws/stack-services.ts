@@ -6,9 +6,9 @@ import {
   paginateListStackResources,
 } from '@aws-sdk/client-cloudformation';
 import { GetFunctionConfigurationCommand, InvokeCommand, LambdaClient } from '@aws-sdk/client-lambda';
-import type { DrainEvent } from '../stack/drain.ts';
-import type { Stacks } from '../stack/stacks.ts';
-import type { UpdateCheckServices } from '../stack/update-check.ts';
+import type { DrainEvent } from '../custom-resources/empty-group.ts';
+import type { Stacks } from '../custom-resources/stacks.ts';
+import type { UpdateCheckServices } from '../custom-resources/update-check.ts';
 import { connections } from './connections.ts';
 import { REQUEST_TIMEOUT_MS } from './custom-resource.ts';
 import { call } from './faults.ts';

@@ -1,7 +1,7 @@
 import { Logger } from '@aws-lambda-powertools/logger';
 import { Metrics } from '@aws-lambda-powertools/metrics';
 import { METRICS } from '../core/names.ts';
-import type { LogEntry } from '../core/services.ts';
+import type { LogEntry } from '../core/ports.ts';
 
 export interface Telemetry {
   log(entry: LogEntry): void;

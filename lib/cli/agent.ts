@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
-import { DEFAULT_SOCKET } from '../agent/protocol.ts';
 import type { FenceOptions } from '../core/settings.ts';
-import type { Fence } from '../worker/fence.ts';
+import type { TableHoldKeeper } from '../fence/table-hold-keeper.ts';
+import { DEFAULT_SOCKET } from '../host/agent/protocol.ts';
 import { command, setting } from './command.ts';
 import { occupy, withFenceOptions } from './instance-options.ts';
 import { leaveProcessOneToShell } from './process-one.ts';
@@ -24,19 +24,19 @@ export function agentCommand(): Command {
 
 async function agent({ socket, socketGroup, onTerminate, ...options }: AgentOptions): Promise<void> {
   const { readFenceSettings, readSetting } = await import('../core/settings.ts');
-  const { AGENT_SOURCE, agentApi } = await import('../agent/api.ts');
-  const { Guests } = await import('../agent/guests.ts');
-  const { outlastClients } = await import('../agent/last-clients.ts');
-  const { listenPrivately } = await import('../agent/socket.ts');
-  const { runRealFence } = await import('../worker-wiring.ts');
+  const { AGENT_SOURCE, agentApi } = await import('../host/agent/api.ts');
+  const { ClientHolds } = await import('../host/agent/client-holds.ts');
+  const { outlastClients } = await import('../host/agent/last-clients.ts');
+  const { listenPrivately } = await import('../host/agent/socket.ts');
+  const { runRealFence } = await import('../host/wiring.ts');
   const path = readSetting('socket', socket, process.env) ?? DEFAULT_SOCKET;
   const group = readSetting('socketGroup', socketGroup, process.env);
   const settings = readFenceSettings({ ...options, mode: 'table' }, process.env);
 
   await occupy(settings, onTerminate, (occupant) =>
     runRealFence(occupant, AGENT_SOURCE, async (guard, services) => {
-      const guests = new Guests(guard as Fence, services);
-      const api = agentApi(guard as Fence, guests, services);
+      const guests = new ClientHolds(guard as TableHoldKeeper, services);
+      const api = agentApi(guard as TableHoldKeeper, guests, services);
       // Takes over the holds of an earlier agent's clients.
       await guard.sync();
       const server = await listenPrivately(path, group, api, occupant.log);

@@ -1,6 +1,6 @@
 // What all commands share. It stays light, since `--help` loads it: a command imports its work when it runs.
 import { Command, Option } from 'commander';
-import { flagOf, twinOf } from '../core/spelling.ts';
+import { envName, flagOf } from '../core/spelling.ts';
 import { printable } from '../core/text.ts';
 
 export const EXIT = { failed: 1, wrongInput: 2 } as const;
@@ -11,7 +11,7 @@ export function command(name: string, summary: string, example: string): Command
 
 /** A flag whose environment twin is read, and whose value is checked, by `readSetting`. */
 export function setting(name: string, value: string, description: string): Option {
-  return new Option(`${flagOf(name)} <${value}>`, `${description} [${twinOf(name)}]`);
+  return new Option(`${flagOf(name)} <${value}>`, `${description} [${envName(name)}]`);
 }
 
 export const tableOption = (): Option => setting('table', 'name', 'the DynamoDB table');

@@ -24,7 +24,7 @@ export function demoCommand(): Command {
 async function demo({ bundle, timeLimit, json }: Flags): Promise<void> {
   const { durationSchema } = await import('../core/duration.ts');
   const timeLimitMs = await readFlag('--time-limit', timeLimit, durationSchema('1s', '1h'));
-  const { stopOn } = await import('../worker/stop.ts');
+  const { stopOn } = await import('../host/signals.ts');
   const { draining: signal } = stopOn(STOP_SIGNALS);
   (await import('../local/environment.ts')).confineToLoopback();
   const { runDemo } = await import('../local/demo.ts');

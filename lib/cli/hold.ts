@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import { DEFAULT_SOCKET } from '../agent/protocol.ts';
 import { printable } from '../core/text.ts';
+import { DEFAULT_SOCKET } from '../host/agent/protocol.ts';
 import { command, jsonOption, setting } from './command.ts';
 import { checkCommand } from './instance-options.ts';
 import { leaveProcessOneToShell } from './process-one.ts';
@@ -37,8 +37,8 @@ export function holdCommand(): Command {
 async function hold(words: string[], options: HoldOptions): Promise<void> {
   const { systemRuntime } = await import('../aws/runtime.ts');
   const { readSetting } = await import('../core/settings.ts');
-  const { standardStreams } = await import('../worker/standard-streams.ts');
-  const { HeldCommand } = await import('../agent/held-command.ts');
+  const { standardStreams } = await import('../host/process/standard-streams.ts');
+  const { HeldCommand } = await import('../host/agent/hold-command.ts');
   await checkCommand(words[0]);
   // Node makes a pipe non-blocking when it first uses it. That must happen before the command shares it.
   const streams = standardStreams(systemRuntime.clock);

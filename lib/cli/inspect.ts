@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
 import { CAUSES, type Cause, HOOK } from '../core/names.ts';
-import { twinOf } from '../core/spelling.ts';
-import { STATES, type State } from '../inspect/states.ts';
+import { envName } from '../core/spelling.ts';
+import { STATES, type State } from '../fleet/states.ts';
 import { command, setting, type TargetOptions, withTarget } from './command.ts';
 
 export interface StatusOptions extends TargetOptions {
@@ -59,7 +59,7 @@ export function doctorCommand(): Command {
     .addOption(setting('aliasArn', 'arn', "the alias that the group should ask (default: the group's own)"))
     .addOption(setting('hook', 'name', `the termination hook that must be there (default: ${HOOK}, if it is)`))
     .addOption(setting('longestJob', 'duration', 'the longest that a job takes (default: what the workers report)'))
-    .option('--central-protection', `the reconciler is meant to protect instances [${twinOf('centralProtection')}]`)
+    .option('--central-protection', `the reconciler is meant to protect instances [${envName('centralProtection')}]`)
     .option('--no-policy', 'the group is meant to have no policy function, as in shadow mode')
     .addHelpText(
       'after',

@@ -2,13 +2,13 @@
 import ms from 'ms';
 import { oneLine } from '../core/text.ts';
 import { SECOND } from '../core/timing.ts';
-import type { DeployedRules } from '../inspect/deployed-rules.ts';
-import type { Report } from '../inspect/doctor.ts';
-import type { Explanation } from '../inspect/explain.ts';
-import type { Finding } from '../inspect/findings.ts';
-import { STATES } from '../inspect/states.ts';
-import type { Counts, InstanceStatus, Status } from '../inspect/status.ts';
+import type { Finding } from '../fleet/findings.ts';
+import { STATES } from '../fleet/states.ts';
 import { columns } from '../local/views.ts';
+import type { DeployedRules } from '../operator/deployed-rules.ts';
+import type { Report } from '../operator/doctor/doctor.ts';
+import type { Explanation } from '../operator/explain.ts';
+import type { Counts, InstanceStatus, Status } from '../operator/status.ts';
 import { someOf } from './policy-change.ts';
 
 const ROWS_SHOWN = 20;

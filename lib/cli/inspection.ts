@@ -8,22 +8,22 @@ import { sleep } from '../core/clock.ts';
 import { durationSchema } from '../core/duration.ts';
 import { isTransient, messageOf } from '../core/errors.ts';
 import { readSetting, type SettingName } from '../core/settings.ts';
-import { twinOf } from '../core/spelling.ts';
+import { envName } from '../core/spelling.ts';
 import { printable } from '../core/text.ts';
 import { SECOND } from '../core/timing.ts';
-import { deployedRules } from '../inspect/deployed-rules.ts';
-import { examine } from '../inspect/doctor.ts';
-import { explain } from '../inspect/explain.ts';
-import { snapshotOf } from '../inspect/snapshot.ts';
-import { type Status, statusOf } from '../inspect/status.ts';
+import { snapshotOf } from '../fleet/snapshot.ts';
+import { deployedRules } from '../operator/deployed-rules.ts';
+import { examine } from '../operator/doctor/doctor.ts';
+import { explain } from '../operator/explain.ts';
 import { findGroup } from '../operator/policy-change.ts';
+import { type Status, statusOf } from '../operator/status.ts';
 import { POLICY_VARIABLE } from '../policy/settings.ts';
 import { EXIT, print, tell } from './command.ts';
 import type { DoctorOptions, ExplainOptions, StatusOptions } from './inspect.ts';
 import { explanationText, reportText, statusText } from './inspection-text.ts';
 import { readFlag } from './local-options.ts';
 import { loadRules } from './simulate/rules.ts';
-import { instanceId, reach } from './target.ts';
+import { connectToGroup, instanceId } from './target.ts';
 
 /** Each look reads every record, so a watch on a large fleet keeps to some 500 reads a second. */
 const intervalFor = (instances: number): number => Math.max(5, Math.ceil(instances / 500)) * SECOND;
@@ -32,7 +32,7 @@ export async function status(options: StatusOptions): Promise<void> {
   const { json, state, watch, interval } = options;
   const givenMs =
     interval === undefined ? undefined : await readFlag('--interval', interval, durationSchema('1s', '1h'));
-  const target = await reach(options);
+  const target = await connectToGroup(options);
   async function look(): Promise<Status> {
     const group = await findGroup(target.autoScaling, target.group);
     const seen = statusOf(await snapshotOf(group, target), target.clock.now());
@@ -67,7 +67,7 @@ export async function status(options: StatusOptions): Promise<void> {
 
 export async function explainInstance(given: string, options: ExplainOptions): Promise<void> {
   const id = await readFlag('An instance id', given, instanceId);
-  const target = await reach(options);
+  const target = await connectToGroup(options);
   const group = await findGroup(target.autoScaling, target.group);
   const { variable, ...origin } = await deployedRules(group, functions(), process.env[POLICY_VARIABLE]);
   const settings = await loadRules(options.rules, { [POLICY_VARIABLE]: variable });
@@ -78,11 +78,11 @@ export async function explainInstance(given: string, options: ExplainOptions): P
 }
 
 export async function doctor(options: DoctorOptions): Promise<void> {
-  const target = await reach(options);
+  const target = await connectToGroup(options);
   const { table } = target;
   const read = <Name extends SettingName & keyof DoctorOptions>(name: Name) =>
     readSetting(name, options[name], process.env);
-  const isGiven = (name: keyof DoctorOptions): boolean => options[name] !== undefined || !!process.env[twinOf(name)];
+  const isGiven = (name: keyof DoctorOptions): boolean => options[name] !== undefined || !!process.env[envName(name)];
   const expected = {
     table,
     policy: options.policy,

@@ -2,8 +2,8 @@
 import type { Command } from 'commander';
 import { SettingError } from '../core/errors.ts';
 import type { FenceSettings } from '../core/settings.ts';
+import type { ProcessOptions } from '../host/wiring.ts';
 import type { Stop } from '../worker/work.ts';
-import type { Occupant } from '../worker-wiring.ts';
 import { setting, tableOption } from './command.ts';
 
 export function withFenceOptions(command: Command): Command {
@@ -20,15 +20,15 @@ export function withFenceOptions(command: Command): Command {
 export async function occupy<Settings extends FenceSettings>(
   settings: Settings,
   onTerminate: string | undefined,
-  use: (occupant: Occupant<Settings> & Stop) => Promise<void>,
+  use: (occupant: ProcessOptions<Settings> & Stop) => Promise<void>,
 ): Promise<void> {
   const { systemRuntime } = await import('../aws/runtime.ts');
   const { readSetting } = await import('../core/settings.ts');
-  const { JobPipes } = await import('../worker/job-pipes.ts');
-  const { holdIdFor } = await import('../worker/recovery.ts');
-  const { shellOnTerminate } = await import('../worker/shell.ts');
-  const { standardStreams } = await import('../worker/standard-streams.ts');
-  const { stopOn } = await import('../worker/stop.ts');
+  const { JobPipes } = await import('../host/process/job-pipes.ts');
+  const { holdIdFor } = await import('../fence/recovery.ts');
+  const { shellOnTerminate } = await import('../host/process/shell.ts');
+  const { standardStreams } = await import('../host/process/standard-streams.ts');
+  const { stopOn } = await import('../host/signals.ts');
   const { clock, random } = systemRuntime;
   const streams = standardStreams(clock);
   const output = { log: streams.jsonLog, pipes: new JobPipes(streams, clock) };

@@ -74,7 +74,7 @@ async function local(flags: Flags): Promise<void> {
   const claimMs = await readFlag('--lift-claims-after', flags.liftClaimsAfter, durationSchema('1s', '1h'));
   if (idle + busy === 0) throw new SettingError('--idle and --busy are both 0, which leaves no fleet.');
 
-  const { stopOn } = await import('../worker/stop.ts');
+  const { stopOn } = await import('../host/signals.ts');
   const { draining: signal } = stopOn(STOP_SIGNALS);
   (await import('../local/environment.ts')).confineToLoopback();
   const { runStandingFleet } = await import('../local/standing-fleet.ts');

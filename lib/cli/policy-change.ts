@@ -4,14 +4,14 @@ import { autoScaling } from '../aws/auto-scaling.ts';
 import { nameOf } from '../aws/faults.ts';
 import { systemRuntime } from '../aws/runtime.ts';
 import { SettingError } from '../core/errors.ts';
-import type { AutoScaling } from '../core/groups.ts';
+import type { AutoScaling } from '../core/group.ts';
 import { readSetting, requireSetting } from '../core/settings.ts';
 import { printable } from '../core/text.ts';
 import { planAttach } from '../operator/attach.ts';
 import { planDetach } from '../operator/detach.ts';
 import { changePolicies, type Finding, type Outcome, type Plan } from '../operator/policy-change.ts';
 import { EXIT, print, type TargetOptions } from './command.ts';
-import { preferLocalFleet, reach } from './target.ts';
+import { connectToGroup, preferLocalFleet } from './target.ts';
 
 export interface ChangeOptions extends TargetOptions {
   readonly aliasArn?: string;
@@ -80,7 +80,7 @@ async function change(
 }
 
 export async function attach(options: ChangeOptions): Promise<void> {
-  const services = await reach(options);
+  const services = await connectToGroup(options);
   const { group } = services;
   const aliasArn = requireSetting('aliasArn', options.aliasArn, process.env);
   return change(services.autoScaling, options, () => planAttach({ ...options, group, aliasArn }, services), {

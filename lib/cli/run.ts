@@ -34,7 +34,7 @@ export function runCommand(): Command {
 
 async function run(jobs: string[], { onTerminate, drainSignal: given, ...options }: RunOptions): Promise<void> {
   const { readSetting, readWorkerSettings } = await import('../core/settings.ts');
-  const { runRealWorker } = await import('../worker-wiring.ts');
+  const { runRealWorker } = await import('../host/wiring.ts');
   const settings = readWorkerSettings(options, process.env);
   const drainSignal = readSetting('drainSignal', given, process.env);
   // Found out job by job, this would cost each message a receive.

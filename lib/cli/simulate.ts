@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import type { Conventions } from '../sim/compare/cells.ts';
+import type { Conventions } from '../compare/cells.ts';
 import { command, jsonOption } from './command.ts';
 
 const SCENARIOS = `

@@ -2,14 +2,14 @@
 import * as v from 'valibot';
 import { durationSchema } from '../core/duration.ts';
 import { SettingError } from '../core/errors.ts';
-import { autoScalingCommand } from '../inspect/advice.ts';
+import { autoScalingCommand } from '../fleet/advice.ts';
 import { type DrainResult, drain, isInDoubt } from '../operator/drain.ts';
 import { setPaused } from '../operator/pause.ts';
 import { type Replacement, type ReplaceProgress, type ReplaceResult, replace } from '../operator/replace.ts';
 import { EXIT, print, type TargetOptions, tell } from './command.ts';
 import { readFlag } from './local-options.ts';
 import { ask, someOf } from './policy-change.ts';
-import { instanceId, reach } from './target.ts';
+import { connectToGroup, instanceId } from './target.ts';
 
 export interface DrainOptions extends TargetOptions {
   readonly all?: boolean;
@@ -107,7 +107,7 @@ export async function runDrain(ids: readonly string[], options: DrainOptions): P
   if (options.timeout !== undefined && !wait) throw new SettingError('--timeout needs --wait.');
   await checkIds(ids);
   const waitMs = wait ? await readTimeout(options.timeout) : undefined;
-  const target = await reach(options);
+  const target = await connectToGroup(options);
   const news = teller();
   const result = await drain(
     { group: target.group, ids: all ? 'all' : ids, undo, waitMs, onProgress: (instances) => news(counted(instances)) },
@@ -128,7 +128,7 @@ export async function runReplace(ids: readonly string[], options: ReplaceOptions
   await checkIds(ids);
   const atOnce = options.atOnce === undefined ? undefined : await readFlag('--at-once', options.atOnce, count);
   const timeoutMs = await readTimeout(options.timeout);
-  const target = await reach(options);
+  const target = await connectToGroup(options);
   const news = teller();
   async function confirm(instances: readonly Replacement[]): Promise<boolean> {
     const doomed = instances.filter(({ state }) => state !== 'gone' && state !== 'unreadable');
@@ -153,7 +153,7 @@ export async function runReplace(ids: readonly string[], options: ReplaceOptions
 }
 
 export async function runPause(paused: boolean, options: TargetOptions): Promise<void> {
-  const target = await reach(options);
+  const target = await connectToGroup(options);
   const result = await setPaused(target.group, paused, target);
   const { group, changed, guarded, pausedAt } = result;
   if (pausedAt === undefined)

@@ -7,8 +7,8 @@ import { dynamoStore } from '../aws/dynamo-store.ts';
 import { systemRuntime } from '../aws/runtime.ts';
 import type { Runtime } from '../core/clock.ts';
 import { SettingError } from '../core/errors.ts';
-import type { AutoScaling } from '../core/groups.ts';
-import type { Store } from '../core/services.ts';
+import type { AutoScaling } from '../core/group.ts';
+import type { Store } from '../core/ports.ts';
 import { readSetting, requireSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
 import { confineToLoopback, LOCAL_GROUP, LOCAL_TABLE } from '../local/environment.ts';
@@ -61,7 +61,7 @@ export function preferLocalFleet({ group, table, dir }: TargetOptions): boolean 
 }
 
 /** For a command made with `withTarget`. Read any other setting after it. */
-export async function reach(options: TargetOptions): Promise<Target> {
+export async function connectToGroup(options: TargetOptions): Promise<Target> {
   const local = preferLocalFleet(options);
   const group = requireSetting('group', options.group, process.env);
   const table = readSetting('table', options.table, process.env);

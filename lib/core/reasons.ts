@@ -1,4 +1,4 @@
-import { isHeld, type Reading } from './record.ts';
+import { isHeld, type Reading } from '../fence/record.ts';
 
 export const CHOICE_REASONS = [
   'idle',

@@ -1,9 +1,9 @@
 import * as v from 'valibot';
+import type { Labels } from '../fence/record.ts';
 import { type Duration, durationSchema } from './duration.ts';
 import { SettingError } from './errors.ts';
 import { labelsSchema, labelValue } from './labels.ts';
-import type { Labels } from './record.ts';
-import { flagOf, twinOf } from './spelling.ts';
+import { envName, flagOf } from './spelling.ts';
 
 /** Each setting falls back on its environment twin: `queueUrl` on `IDLEFENCE_QUEUE_URL`, and so on. */
 export interface FenceOptions {
@@ -151,9 +151,10 @@ export type SettingName = keyof typeof SCHEMAS;
 export const SETTING_NAMES = Object.keys(SCHEMAS) as SettingName[];
 
 /** A setting under all its names, for a message. */
-export const spelled = (name: SettingName): string => `${name} (${flagOf(name)}, ${twinOf(name)})`;
+export const describeSetting = (name: SettingName): string => `${name} (${flagOf(name)}, ${envName(name)})`;
 
-const missing = (name: SettingName): SettingError => new SettingError(`The setting ${spelled(name)} is missing.`);
+const missing = (name: SettingName): SettingError =>
+  new SettingError(`The setting ${describeSetting(name)} is missing.`);
 
 /** An empty environment variable counts as unset, as it does for the AWS SDK. */
 export function readSetting<Name extends SettingName>(
@@ -161,12 +162,12 @@ export function readSetting<Name extends SettingName>(
   given: unknown,
   environment: Environment,
 ): v.InferOutput<(typeof SCHEMAS)[Name]> {
-  const value = given ?? (environment[twinOf(name)] || undefined);
+  const value = given ?? (environment[envName(name)] || undefined);
   const result = v.safeParse(SCHEMAS[name], value, { abortPipeEarly: true });
   if (result.success) return result.output;
   if (value === undefined) throw missing(name);
   const shown = JSON.stringify(v.is(v.object({}), value) ? value : String(value)).slice(0, 200);
-  throw new SettingError(`The setting ${spelled(name)} ${result.issues[0].message}, but is ${shown}.`);
+  throw new SettingError(`The setting ${describeSetting(name)} ${result.issues[0].message}, but is ${shown}.`);
 }
 
 /** For a setting that is optional elsewhere. */
@@ -195,8 +196,10 @@ export function readFenceSettings(
   const protects = read('mode') === 'protection';
   // Each is what a person would set who believes that the other mode is on.
   const misfit = protects ? 'table' : 'hook';
-  if (options[misfit] ?? environment[twinOf(misfit)]) {
-    throw new SettingError(`The setting ${spelled(misfit)} has no use while ${spelled('mode')} is "${read('mode')}".`);
+  if (options[misfit] ?? environment[envName(misfit)]) {
+    throw new SettingError(
+      `The setting ${describeSetting(misfit)} has no use while ${describeSetting('mode')} is "${read('mode')}".`,
+    );
   }
   return {
     table: protects ? undefined : read('table'),

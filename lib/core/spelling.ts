@@ -2,4 +2,4 @@
 const words = (name: string): string[] => name.split(/(?=[A-Z])/);
 
 export const flagOf = (name: string): string => `--${words(name).join('-').toLowerCase()}`;
-export const twinOf = (name: string): string => `IDLEFENCE_${words(name).join('_').toUpperCase()}`;
+export const envName = (name: string): string => `IDLEFENCE_${words(name).join('_').toUpperCase()}`;

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { BlockList, connect, createServer, isIPv4, type Socket } from 'node:net';
 import { pipeline } from 'node:stream';
 import { messageOf, SettingError } from '../core/errors.ts';
-import { twinOf } from '../core/spelling.ts';
+import { envName } from '../core/spelling.ts';
 import { LOCAL_TABLE } from './environment.ts';
 
 /** A container's name for this machine. */
@@ -14,7 +14,7 @@ export const FIND_BRIDGE = "docker network inspect bridge --format '{{(index .IP
 /** The content of SAM's `--env-vars` file. */
 export function samVariables(dynamodb: string): { readonly Parameters: Readonly<Record<string, string>> } {
   const endpoint = `http://${DOCKER_HOST_NAME}:${new URL(dynamodb).port}`;
-  return { Parameters: { [twinOf('table')]: LOCAL_TABLE, AWS_ENDPOINT_URL_DYNAMODB: endpoint } };
+  return { Parameters: { [envName('table')]: LOCAL_TABLE, AWS_ENDPOINT_URL_DYNAMODB: endpoint } };
 }
 
 /** The table has no password, so it is never served on every address, or on a public one. */

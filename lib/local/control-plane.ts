@@ -7,10 +7,10 @@ import { SimulatedReconciler } from '../sim/reconciler.ts';
 import type { Cloud } from './cloud.ts';
 import { LOCAL_TABLE, loopbackEnvironment, ROLE_ARN } from './environment.ts';
 import { type FleetOptions, type LocalFleet, startFleet } from './fleet.ts';
-import { invokeGrant, startFunctionServer } from './function-server.ts';
 import { LocalLambda } from './lambda.ts';
-import { modelActions } from './model-actions.ts';
-import { perform, startQueryServer } from './query-server.ts';
+import { invokeGrant, startFunctionServer } from './servers/function-server.ts';
+import { modelActions } from './servers/model-actions.ts';
+import { perform, startQueryServer } from './servers/query-server.ts';
 
 /** Each instance is a process. */
 const MAX_SIZE = 24;

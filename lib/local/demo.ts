@@ -53,7 +53,7 @@ export interface DemoResult extends Record<LaneName, LaneResult> {
   readonly seconds: number;
 }
 
-interface Lane {
+interface Side {
   readonly name: LaneName;
   readonly fleet: LocalFleet;
   readonly notes: string[];
@@ -74,7 +74,7 @@ function describeCall({ Cause }: AutoScalingScaleInEvent, { summary, error, answ
   return `${Cause}: ${summary.wanted} wanted, ${summary.returned} given, kept ${kept.join(', ') || 'none'}${fault}`;
 }
 
-async function openLane(cloud: Cloud, name: LaneName, lambda?: LocalLambda): Promise<Lane> {
+async function openLane(cloud: Cloud, name: LaneName, lambda?: LocalLambda): Promise<Side> {
   const notes: string[] = [];
   const policy: CustomPolicy | undefined =
     lambda &&
@@ -87,7 +87,7 @@ async function openLane(cloud: Cloud, name: LaneName, lambda?: LocalLambda): Pro
 }
 
 /** Each step waits for the one before it, not for the clock, so a slow machine sees the same story. */
-async function play({ fleet, notes }: Lane, signal: AbortSignal): Promise<void> {
+async function play({ fleet, notes }: Side, signal: AbortSignal): Promise<void> {
   const { group } = fleet;
   function scaleTo(size: number, note: string): void {
     notes.push(note);
@@ -112,7 +112,7 @@ async function play({ fleet, notes }: Lane, signal: AbortSignal): Promise<void> 
   notes.push(`Done: the queue is empty, and ${SMALL} instances are left`);
 }
 
-async function playAll(lanes: readonly Lane[], options: DemoOptions, elapsedMs: () => number): Promise<LaneResult[]> {
+async function playAll(lanes: readonly Side[], options: DemoOptions, elapsedMs: () => number): Promise<LaneResult[]> {
   const timeLimit = AbortSignal.timeout(Math.max(0, Math.round(options.timeLimitMs - elapsedMs())));
   const over = new AbortController();
   const signal = AbortSignal.any([options.signal, timeLimit, over.signal]);
@@ -153,7 +153,7 @@ export async function runDemo(options: DemoOptions): Promise<DemoResult> {
   const startedAt = performance.now();
   const elapsedMs = (): number => performance.now() - startedAt;
   const cloud = await startCloud();
-  const lanes: Lane[] = [];
+  const lanes: Side[] = [];
   let lambda: LocalLambda | undefined;
   try {
     const env = { ...loopbackEnvironment(cloud.endpoints), IDLEFENCE_TABLE: LOCAL_TABLE };

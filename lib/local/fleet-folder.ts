@@ -13,7 +13,7 @@ import { join } from 'node:path';
 import * as v from 'valibot';
 import { messageOf, SettingError } from '../core/errors.ts';
 import type { Cause } from '../core/names.ts';
-import { isRunning, nameOf } from '../worker/processes.ts';
+import { isRunning, nameOf } from '../host/process/proc.ts';
 
 export const DEFAULT_FOLDER = '.idlefence';
 

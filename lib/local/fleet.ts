@@ -1,7 +1,7 @@
 import { systemRuntime } from '../aws/runtime.ts';
 import { type Random, sleep } from '../core/clock.ts';
 import { instanceArn, instanceIdOf } from '../core/names.ts';
-import type { InstanceRecord } from '../core/record.ts';
+import type { InstanceRecord } from '../fence/record.ts';
 import { AutoScalingGroup, type GroupOptions } from '../sim/auto-scaling.ts';
 import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
 import type { Cloud, LocalQueue } from './cloud.ts';

@@ -1,11 +1,11 @@
 import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
-import type { ProcessName } from '../core/record.ts';
-import { isRunning, nameOf, signal } from '../worker/processes.ts';
+import type { ProcessName } from '../fence/record.ts';
+import { isRunning, nameOf, signal } from '../host/process/proc.ts';
 import { BUILT } from './built-files.ts';
 import { type Endpoints, loopbackEnvironment } from './environment.ts';
-import { type InstanceFacts, startMetadata } from './metadata-server.ts';
+import { type InstanceFacts, startMetadata } from './servers/metadata-server.ts';
 
 /**
  * A job. Its body is a name and a number of seconds. It reports to its machine once a second, and ends when its

@@ -2,10 +2,10 @@
 import type { AutoScalingScaleInEvent } from 'aws-lambda';
 import { systemRuntime } from '../aws/runtime.ts';
 import { CAUSES, type Cause } from '../core/names.ts';
-import type { InstanceRecord } from '../core/record.ts';
-import type { Store } from '../core/services.ts';
+import type { Store } from '../core/ports.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
-import { seal, withoutClaim, withoutCordon } from '../core/transitions.ts';
+import type { InstanceRecord } from '../fence/record.ts';
+import { seal, withoutClaim, withoutCordon } from '../fence/transitions.ts';
 import { seededRandom } from '../sim/virtual-time.ts';
 import { type Cloud, startCloud } from './cloud.ts';
 import { readBridge, samVariables, startRelay } from './containers.ts';
@@ -13,7 +13,7 @@ import { type FencedFleet, startFencedFleet } from './control-plane.ts';
 import { type Endpoints, LOCAL_GROUP, LOCAL_TABLE, loopbackSettings } from './environment.ts';
 import { type InstanceView, type LocalFleet, ZONES } from './fleet.ts';
 import { EVENT_FILES, FILES, type FleetFolder, takeFolder } from './fleet-folder.ts';
-import { type InstanceFacts, startMetadata } from './metadata-server.ts';
+import { type InstanceFacts, startMetadata } from './servers/metadata-server.ts';
 
 const WANTED = 2;
 const ENDLESS_SECONDS = (365 * 24 * HOUR) / SECOND;

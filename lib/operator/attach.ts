@@ -1,13 +1,13 @@
 import type { Runtime } from '../core/clock.ts';
 import { messageOf, ServiceError, SettingError } from '../core/errors.ts';
-import { type AutoScaling, functionOf, type Group, type GroupInstance, isCounted } from '../core/groups.ts';
-import { markedRange } from '../core/listing.ts';
+import { type AutoScaling, functionOf, type Group, type GroupInstance, isCounted } from '../core/group.ts';
 import { accountOf, HOOK } from '../core/names.ts';
+import type { Store } from '../core/ports.ts';
 import { type DOUBTS, standingOf } from '../core/reasons.ts';
-import type { Store } from '../core/services.ts';
-import { spelled } from '../core/settings.ts';
+import { describeSetting } from '../core/settings.ts';
+import { markedRange } from '../fence/index-keys.ts';
 import { type Finding, findGroup, type Plan, planOf, stackNotes, weigh } from './policy-change.ts';
-import { readAll, type Sighting } from './readings.ts';
+import { readAll, type TimedReading } from './readings.ts';
 
 export interface AttachRequest {
   readonly group: string;
@@ -31,10 +31,10 @@ const DOUBT = {
   'orphaned-hold': 'Held by a worker that has stopped. Start the worker again, or reboot them.',
   unreadable: 'Their record is damaged, or of a later format. Use the version of idlefence that the workers run.',
   unread: 'DynamoDB did not get to their records. Run the command again.',
-  'other-group': `Their workers name another group, so the policy may not find them. Correct ${spelled('group')} there.`,
+  'other-group': `Their workers name another group, so the policy may not find them. Correct ${describeSetting('group')} there.`,
 } as const satisfies Record<Exclude<(typeof DOUBTS)[number], 'unconfirmed'> | 'launching' | 'other-group', string>;
 
-function doubtAbout(instance: GroupInstance, group: Group, sighting: Sighting | undefined): string | undefined {
+function doubtAbout(instance: GroupInstance, group: Group, sighting: TimedReading | undefined): string | undefined {
   if (!sighting) return 'unread';
   const { reading, at } = sighting;
   if (reading.kind === 'absent' && instance.phase === 'launching') return 'launching';
@@ -47,7 +47,7 @@ function about(instances: readonly GroupInstance[] = [], reason: string, message
   return instances.length > 0 ? [{ reason, message, instances: instances.map(({ id }) => id) }] : [];
 }
 
-async function readRecords(group: Group, services: AttachServices): Promise<Map<string, Sighting>> {
+async function readRecords(group: Group, services: AttachServices): Promise<Map<string, TimedReading>> {
   const arns = group.instances.filter((each) => isCounted(each) || each.phase === 'standby').map(({ arn }) => arn);
   try {
     // Shows that the table and its index are there, even for a group with no instance.
@@ -55,7 +55,9 @@ async function readRecords(group: Group, services: AttachServices): Promise<Map<
     return await readAll(arns, services.store, services);
   } catch (cause) {
     if (!(cause instanceof ServiceError) || cause.fault === 'unavailable' || cause.fault === 'denied') throw cause;
-    throw new SettingError(`${cause.message}. Check ${spelled('table')}: it is the stack's TableName.`, { cause });
+    throw new SettingError(`${cause.message}. Check ${describeSetting('table')}: it is the stack's TableName.`, {
+      cause,
+    });
   }
 }
 

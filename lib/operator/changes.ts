@@ -1,9 +1,9 @@
 import pLimit from 'p-limit';
 import type { Runtime } from '../core/clock.ts';
 import { ServiceError } from '../core/errors.ts';
-import type { AutoScaling } from '../core/groups.ts';
-import type { InstanceRecord, Reading } from '../core/record.ts';
-import { READ_BATCH, type Store } from '../core/services.ts';
+import type { AutoScaling } from '../core/group.ts';
+import { READ_BATCH, type Store } from '../core/ports.ts';
+import type { InstanceRecord, Reading } from '../fence/record.ts';
 import { patiently, readAll } from './readings.ts';
 
 export interface SteeringServices extends Runtime {

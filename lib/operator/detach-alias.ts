@@ -1,4 +1,4 @@
-import type { AutoScaling } from '../core/groups.ts';
+import type { AutoScaling } from '../core/group.ts';
 import { planDetach } from './detach.ts';
 
 /** `idlefence detach` for a stack that deletes its alias. Returns what stopped it. A group without the alias is left alone. */

@@ -1,5 +1,5 @@
 import { messageOf } from '../core/errors.ts';
-import { type AutoScaling, functionOf, type Group, isCounted } from '../core/groups.ts';
+import { type AutoScaling, functionOf, type Group, isCounted } from '../core/group.ts';
 import { ALIAS } from '../core/names.ts';
 import { type Finding, findGroup, type Plan, planOf, retentionCommand, stackNotes, weigh } from './policy-change.ts';
 

@@ -1,15 +1,15 @@
 // An operator's drain: the instance finishes its jobs, and takes no more until the drain is undone.
 import { sleep } from '../core/clock.ts';
 import { SettingError } from '../core/errors.ts';
-import type { Group, GroupInstance } from '../core/groups.ts';
+import type { Group, GroupInstance } from '../core/group.ts';
 import { standingOf } from '../core/reasons.ts';
-import { type InstanceRecord, jobsOn } from '../core/record.ts';
-import { spelled } from '../core/settings.ts';
+import { describeSetting } from '../core/settings.ts';
 import { heartbeatMsFor, SECOND } from '../core/timing.ts';
-import { isStandIn, seal, standIn } from '../core/transitions.ts';
+import { type InstanceRecord, jobsOn } from '../fence/record.ts';
+import { isPlaceholder, placeholderRecord, seal } from '../fence/transitions.ts';
 import { changeAll, type SteeringServices } from './changes.ts';
 import { findGroup } from './policy-change.ts';
-import { readAll, type Sighting } from './readings.ts';
+import { readAll, type TimedReading } from './readings.ts';
 
 /** Nothing says whether work runs on such an instance, and waiting will not tell. */
 export const IN_DOUBT = ['silent', 'unknown', 'orphaned-hold', 'unreadable'] as const;
@@ -46,15 +46,15 @@ export const isInDoubt = ({ state }: { readonly state: string }): boolean => IN_
 /** A large group is looked at less often, which leaves the table and the account's rate limit to others. */
 export const lookEveryMs = ({ instances }: Group): number => 3 * SECOND + 2 * instances.length;
 
-export function recordIn(sighting: Sighting | undefined): InstanceRecord | undefined {
+export function recordIn(sighting: TimedReading | undefined): InstanceRecord | undefined {
   return sighting?.reading.kind === 'found' ? sighting.reading.record : undefined;
 }
 
-export function stateOf(sighting: Sighting | undefined): Exclude<DrainState, 'gone'> {
+export function stateOf(sighting: TimedReading | undefined): Exclude<DrainState, 'gone'> {
   const record = recordIn(sighting);
   if (!sighting || sighting.reading.kind === 'unprocessed') return 'draining';
   if (!record) return sighting.reading.kind === 'absent' ? 'unknown' : 'unreadable';
-  if (isStandIn(record)) return 'unknown';
+  if (isPlaceholder(record)) return 'unknown';
   const standing = standingOf(sighting.reading, sighting.at);
   if (standing === 'silent' || standing === 'orphaned-hold') return standing;
   if (!record.drain) return 'serving';
@@ -64,7 +64,9 @@ export function stateOf(sighting: Sighting | undefined): Exclude<DrainState, 'go
 }
 
 export function notInGroup(ids: readonly string[], group: string): SettingError {
-  return new SettingError(`Not in the group ${group}: ${ids.join(', ')}. Check the ids, and ${spelled('group')}.`);
+  return new SettingError(
+    `Not in the group ${group}: ${ids.join(', ')}. Check the ids, and ${describeSetting('group')}.`,
+  );
 }
 
 /** An instance with no record gets one, so that a worker which starts later finds the drain. */
@@ -81,7 +83,7 @@ export function setDrained(
     (arn, reading) => {
       const now = clock.now();
       const record =
-        reading.kind === 'found' ? reading.record : standIn({ arn, group, zone: zones.get(arn) ?? '' }, now);
+        reading.kind === 'found' ? reading.record : placeholderRecord({ arn, group, zone: zones.get(arn) ?? '' }, now);
       if (reading.kind === 'unreadable' || Boolean(record.drain) === drained) return undefined;
       return seal({ ...record, drain: drained ? { since: now } : undefined }, random.id(), now);
     },

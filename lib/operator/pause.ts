@@ -1,7 +1,7 @@
-import { functionOf } from '../core/groups.ts';
+import { functionOf } from '../core/group.ts';
 import { ledgerKey } from '../core/names.ts';
-import { isPaused } from '../core/record.ts';
-import { standIn } from '../core/transitions.ts';
+import { isPaused } from '../fence/record.ts';
+import { placeholderRecord } from '../fence/transitions.ts';
 import { changeAll, type SteeringServices } from './changes.ts';
 import { findGroup } from './policy-change.ts';
 
@@ -27,7 +27,8 @@ export async function setPaused(name: string, paused: boolean, services: Steerin
       if (reading.kind === 'unreadable') {
         throw new Error(`The item ${arn} cannot be read (${reading.problem}). Delete it, and run the command again.`);
       }
-      const record = reading.kind === 'found' ? reading.record : standIn({ arn, group: name, zone: '' }, clock.now());
+      const record =
+        reading.kind === 'found' ? reading.record : placeholderRecord({ arn, group: name, zone: '' }, clock.now());
       pausedAt = paused ? (record.ledger?.pausedAt ?? clock.now()) : undefined;
       // Not sealed: the ledger is in no index, and never expires.
       const next = { ...record, ledger: { ...record.ledger, pausedAt }, revision: random.id() };

@@ -2,8 +2,8 @@ import { isDeepStrictEqual } from 'node:util';
 import { quote } from 'shlex';
 import { type Clock, sleep } from '../core/clock.ts';
 import { messageOf, ServiceError, SettingError } from '../core/errors.ts';
-import { type AutoScaling, functionOf, type Group } from '../core/groups.ts';
-import { spelled } from '../core/settings.ts';
+import { type AutoScaling, functionOf, type Group } from '../core/group.ts';
+import { describeSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
 
 export interface Finding {
@@ -60,7 +60,7 @@ export async function findGroup(service: AutoScaling, name: string, instances = 
   });
   const group = await service.describe(name, { instances });
   if (group) return group;
-  const advice = `Check ${spelled('group')}, AWS_REGION and which account your credentials are for.`;
+  const advice = `Check ${describeSetting('group')}, AWS_REGION and which account your credentials are for.`;
   throw new SettingError(`There is no Auto Scaling group ${JSON.stringify(name)} in ${region}. ${advice}`);
 }
 
@@ -82,8 +82,11 @@ function fixFor(text: string, group: Group, policies: readonly string[]): string
         'alias. If the role has a suffix, deploy with -c roleSuffix=SUFFIX. To grant it by hand:\n' +
         `  ${grantCommand(arn, group.roleArn)}`,
     ],
-    [/does not exist/, `Deploy the function in ${group.account.region}, and check ${spelled('aliasArn')}.`],
-    [/unsupported version|is not a valid termination policy/, `Give an alias's whole ARN as ${spelled('aliasArn')}.`],
+    [/does not exist/, `Deploy the function in ${group.account.region}, and check ${describeSetting('aliasArn')}.`],
+    [
+      /unsupported version|is not a valid termination policy/,
+      `Give an alias's whole ARN as ${describeSetting('aliasArn')}.`,
+    ],
     [
       /first in the list|Only one lambda/i,
       'A group takes one function, first in the list. Remove the other with detach.',

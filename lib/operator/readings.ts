@@ -1,11 +1,11 @@
 import pLimit from 'p-limit';
 import type { Runtime } from '../core/clock.ts';
-import type { Reading } from '../core/record.ts';
-import { READ_BATCH, type Store } from '../core/services.ts';
+import { READ_BATCH, type Store } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
+import type { Reading } from '../fence/record.ts';
 import { Records } from '../policy/records.ts';
 
-export interface Sighting {
+export interface TimedReading {
   readonly reading: Reading;
   /** A large fleet takes a while to read, so each heartbeat is judged by the time of its own read. */
   readonly at: number;
@@ -40,8 +40,8 @@ export async function readAll(
   store: Store,
   runtime: Runtime,
   signal?: AbortSignal,
-): Promise<Map<string, Sighting>> {
-  const sightings = new Map<string, Sighting>();
+): Promise<Map<string, TimedReading>> {
+  const sightings = new Map<string, TimedReading>();
   const limit = pLimit(READS_AT_ONCE);
 
   async function readBatch(start: number): Promise<void> {

@@ -1,17 +1,17 @@
 // Replaces named instances, a few at a time. All that it knows is in the group and the records, so it can be repeated.
 import { sleep } from '../core/clock.ts';
 import { isTransient, messageOf } from '../core/errors.ts';
-import { capacityOf, type Group, type GroupInstance, isRetained } from '../core/groups.ts';
+import { capacityOf, type Group, type GroupInstance, isRetained } from '../core/group.ts';
 import { instanceArn } from '../core/names.ts';
 import { standingOf } from '../core/reasons.ts';
-import { type InstanceRecord, jobsOn, type Reading } from '../core/record.ts';
 import { MINUTE } from '../core/timing.ts';
-import { standIn } from '../core/transitions.ts';
-import { claimEach } from '../stack/leavers.ts';
+import { claimEach } from '../custom-resources/leavers.ts';
+import { type InstanceRecord, jobsOn, type Reading } from '../fence/record.ts';
+import { placeholderRecord } from '../fence/transitions.ts';
 import type { SteeringServices } from './changes.ts';
 import { type DrainState, isInDoubt, lookEveryMs, notInGroup, recordIn, setDrained, stateOf } from './drain.ts';
 import { findGroup } from './policy-change.ts';
-import { readAll, type Sighting } from './readings.ts';
+import { readAll, type TimedReading } from './readings.ts';
 
 export interface Replacement {
   readonly id: string;
@@ -134,7 +134,7 @@ class Rollout {
       this.#services.store,
       this.#services,
     );
-    const seen = new Map<string, Sighting | undefined>(staying.map(({ id, arn }) => [id, sightings.get(arn)]));
+    const seen = new Map<string, TimedReading | undefined>(staying.map(({ id, arn }) => [id, sightings.get(arn)]));
     const describe = (id: string): Replacement => {
       const killed = this.#terminated.get(id);
       if (killed !== undefined) return { id, state: 'terminated', jobs: killed };
@@ -174,7 +174,7 @@ class Rollout {
     const before = this.#terminated.size;
     const jobs = this.#unheld;
     function recordOf({ id, arn, zone }: GroupInstance, reading: Reading | undefined): InstanceRecord | undefined {
-      if (force && reading?.kind === 'absent') return standIn({ arn, group, zone }, clock.now());
+      if (force && reading?.kind === 'absent') return placeholderRecord({ arn, group, zone }, clock.now());
       if (reading?.kind !== 'found') return undefined;
       if (!force) return standingOf(reading, clock.now()) === 'idle' ? reading.record : undefined;
       if (!reading.record.claim) jobs.set(id, jobsOn(reading.record));

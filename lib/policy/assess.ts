@@ -1,10 +1,10 @@
 // Whether one instance may be claimed or cordoned. Pure.
 import { type KeepReason, standingOf } from '../core/reasons.ts';
-import { type InstanceRecord, isHeld, isInService, labelsOf, type Reading } from '../core/record.ts';
 import { LONG_LEASE_MS, LONGEST_PASS_OVER_MS, SECOND } from '../core/timing.ts';
-import { isEndless, isIgnored } from '../core/transitions.ts';
+import { type InstanceRecord, isHeld, isInService, labelsOf, type Reading } from '../fence/record.ts';
+import { isIgnored, liftsProtection } from '../fence/transitions.ts';
 import { isOnOffer, type Place, type Request } from './request.ts';
-import { judge, type Verdict } from './rules.ts';
+import { judge, type Verdict } from './rules/rules.ts';
 import type { PolicySettings } from './settings.ts';
 
 export interface Candidate extends Place {
@@ -47,7 +47,7 @@ function isPassedOver({ claim, passedOver }: InstanceRecord, request: Request, n
 function barToOutsider(record: InstanceRecord, request: Request, now: number): KeepReason | undefined {
   const { claim, cordon } = record;
   if (record.group !== request.group || !isInService(record)) return 'not-suggested';
-  if (isEndless(claim) && takesReleased(request)) return undefined;
+  if (liftsProtection(claim) && takesReleased(request)) return undefined;
   // It was answered in an earlier round, so it has either been terminated or been refused.
   if (claim && claim.cause !== 'REBALANCE' && now - claim.firstAnsweredAt > SAME_ROUND_MS) return 'leaving';
   // Its place is on offer without it, so it is protected, or not outdated.
@@ -80,7 +80,7 @@ export function assess(
   if (bar) return { reason: bar, record };
   if (standing !== 'idle' && standing !== 'busy') return { reason: place ? standing : 'not-suggested', record };
   // A probe would renew its claim at every call, and the reconciler could never take it back.
-  if (request.cause === 'REBALANCE' && isEndless(record.claim)) return { reason: 'leaving', record };
+  if (request.cause === 'REBALANCE' && liftsProtection(record.claim)) return { reason: 'leaving', record };
   if (isPassedOver(record, request, now)) return { reason: 'passed-over', record };
 
   const { zone, market } = place ?? record;

@@ -1,20 +1,20 @@
 import { setMaxListeners } from 'node:events';
 import type { Runtime } from '../core/clock.ts';
+import type { Store } from '../core/ports.ts';
 import type { KeepReason } from '../core/reasons.ts';
-import { isPaused } from '../core/record.ts';
-import type { Store } from '../core/services.ts';
-import { isEndless } from '../core/transitions.ts';
+import { isPaused } from '../fence/record.ts';
+import { liftsProtection } from '../fence/transitions.ts';
 import { takesReleased } from './assess.ts';
 import { Claiming, type Limit } from './claiming.ts';
-import { ANYWHERE, type Reach, reachesFor } from './decide.ts';
-import { Draining } from './draining.ts';
-import { Finder } from './finder.ts';
-import { Hints } from './hints.ts';
+import { Draining } from './cordon/apply.ts';
+import { ANYWHERE, reachesFor, type SearchScope } from './decide.ts';
+import { Candidates } from './find/candidates.ts';
+import { Finder } from './find/finder.ts';
+import { IndexReader } from './find/index-reader.ts';
 import { type Fault, faultOf, type Outcome } from './outcome.ts';
 import { Records } from './records.ts';
 import { type Request, totalWanted } from './request.ts';
 import type { PolicySettings } from './settings.ts';
-import { Survey } from './survey.ts';
 
 export interface PolicyServices extends Runtime {
   readonly store: Store;
@@ -46,8 +46,8 @@ class Call {
   readonly #begunAt: number;
   readonly #over = new AbortController();
   readonly #records: Records;
-  readonly #hints: Hints;
-  readonly #survey: Survey;
+  readonly #hints: IndexReader;
+  readonly #survey: Candidates;
   readonly #claiming: Claiming;
 
   constructor(request: Request, settings: PolicySettings, services: PolicyServices, deadlineMs: number) {
@@ -57,9 +57,9 @@ class Call {
     this.#deadlineMs = deadlineMs;
     this.#begunAt = services.clock.monotonic();
     this.#records = new Records(services.store, services, this.#over.signal);
-    this.#hints = new Hints(this.#records, services.clock, deadlineMs * SEARCHING_SHARE);
+    this.#hints = new IndexReader(this.#records, services.clock, deadlineMs * SEARCHING_SHARE);
     const hasTime = (): boolean => this.#isWithin(WRITING_SHARE);
-    this.#survey = new Survey({ ...services, request, settings, records: this.#records, hasTime });
+    this.#survey = new Candidates({ ...services, request, settings, records: this.#records, hasTime });
     this.#claiming = new Claiming(request, settings, this.#survey, services);
     setMaxListeners(0, this.#over.signal);
   }
@@ -121,9 +121,10 @@ class Call {
   }
 
   /** Claims idle instances, looking further afield for as long as more are wanted. */
-  async #search(finder: Finder, reaches: readonly Reach[]): Promise<void> {
+  async #search(finder: Finder, reaches: readonly SearchScope[]): Promise<void> {
     const claiming = this.#claiming;
-    if (takesReleased(this.#request)) await claiming.claimWithin(ANYWHERE, ({ record }) => isEndless(record.claim));
+    if (takesReleased(this.#request))
+      await claiming.claimWithin(ANYWHERE, ({ record }) => liftsProtection(record.claim));
     // A probe's claim was made for this very scale-in, whichever of the fullest zones it now names.
     await claiming.claimWithin(reaches.slice(0, 2), ({ record }) => record.claim?.cause === 'REBALANCE');
     // A drained instance does no work, so it goes first wherever it is.

@@ -1,12 +1,12 @@
 import type { Runtime } from '../core/clock.ts';
 import type { KeepReason } from '../core/reasons.ts';
 import { ENDLESS_LEASE_MS, leaseMsFor } from '../core/timing.ts';
-import { withClaim } from '../core/transitions.ts';
+import { withClaim } from '../fence/transitions.ts';
 import { type Candidate, SAME_ROUND_MS } from './assess.ts';
-import { decide, isWithin, less, type Pick, type Reach, roomAt } from './decide.ts';
+import { decide, isWithin, type Pick, remainingQuotas, roomAt, type SearchScope } from './decide.ts';
+import type { Candidates } from './find/candidates.ts';
 import { type Quota, type Request, totalWanted } from './request.ts';
 import type { PolicySettings } from './settings.ts';
-import type { Survey } from './survey.ts';
 
 /** The most instances that a call may return, and the reason given to those that this keeps. */
 export interface Limit {
@@ -22,10 +22,10 @@ export class Claiming {
   readonly #chosen = new Map<string, Pick>();
   readonly #request: Request;
   readonly #settings: PolicySettings;
-  readonly #survey: Survey;
+  readonly #survey: Candidates;
   readonly #runtime: Runtime;
 
-  constructor(request: Request, settings: PolicySettings, survey: Survey, runtime: Runtime) {
+  constructor(request: Request, settings: PolicySettings, survey: Candidates, runtime: Runtime) {
     this.#request = request;
     this.#settings = settings;
     this.#survey = survey;
@@ -43,17 +43,17 @@ export class Claiming {
 
   /** What is still wanted. */
   get open(): Quota[] {
-    return less(this.#request.quotas, this.#chosen.values());
+    return remainingQuotas(this.#request.quotas, this.#chosen.values());
   }
 
   /** Until Auto Scaling has shown that it takes a doubtful instance, the drains go on as if it would not. */
   get toDrain(): Quota[] {
     const sure = [...this.#chosen.values()].filter(({ candidate }) => !this.#isDoubtful(candidate));
-    return less(this.#request.quotas, sure);
+    return remainingQuotas(this.#request.quotas, sure);
   }
 
   /** Claims what it can of the instances read so far, and says whether to look for more. */
-  async claimWithin(reaches: readonly Reach[], only = (_: Candidate): boolean => true): Promise<boolean> {
+  async claimWithin(reaches: readonly SearchScope[], only = (_: Candidate): boolean => true): Promise<boolean> {
     while (this.#survey.hasTime()) {
       const room = this.limit.most - this.count;
       const idle = this.#survey.candidates('claim').filter((one) => !this.#chosen.has(one.id) && only(one));
@@ -65,7 +65,7 @@ export class Claiming {
   }
 
   /** Says why idle instances stay although more is wanted. */
-  explainIdle(reaches: readonly Reach[]): void {
+  explainIdle(reaches: readonly SearchScope[]): void {
     const open = this.open.filter(({ wanted }) => wanted > 0);
     if (open.length === 0 || !this.#survey.hasTime()) return;
     for (const candidate of this.#survey.candidates('claim')) {

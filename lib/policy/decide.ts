@@ -3,7 +3,7 @@ import type { Candidate } from './assess.ts';
 import { isReplacement, type Place, type Quota, type Request, samePlace, totalWanted } from './request.ts';
 
 /** How far from a quota's own place the policy looks. */
-export interface Reach {
+export interface SearchScope {
   readonly reason: ChoiceReason;
   /** Whether it is about suggested instances, or about the others. */
   readonly suggested: boolean;
@@ -14,26 +14,29 @@ export interface Pick {
   readonly candidate: Candidate;
   /** The position of the quota that it counts against. */
   readonly quota: number;
-  readonly reach: Reach;
+  readonly reach: SearchScope;
 }
 
 const sameMarket = (quota: Place, place: Place): boolean => quota.market === place.market;
 
 /** Quotas are advice, so each reach is tried when the narrower ones have no more to give. */
-export const REACHES: readonly Reach[] = [
+export const REACHES: readonly SearchScope[] = [
   { reason: 'idle', suggested: true, covers: samePlace },
   { reason: 'idle-in-other-zone', suggested: true, covers: sameMarket },
   { reason: 'idle-in-other-market', suggested: true, covers: () => true },
   { reason: 'idle-unsuggested', suggested: false, covers: sameMarket },
 ];
 
-export const ANYWHERE: readonly Reach[] = [true, false].map((suggested) => ({
+export const ANYWHERE: readonly SearchScope[] = [true, false].map((suggested) => ({
   reason: 'idle',
   suggested,
   covers: () => true,
 }));
 
-export function reachesFor({ strictZones }: { readonly strictZones: boolean }, request: Request): readonly Reach[] {
+export function reachesFor(
+  { strictZones }: { readonly strictZones: boolean },
+  request: Request,
+): readonly SearchScope[] {
   if (strictZones) return REACHES.slice(0, 1);
   // What is replaced is launched anew, so the mix of purchase options is not at stake.
   return isReplacement(request)
@@ -41,7 +44,7 @@ export function reachesFor({ strictZones }: { readonly strictZones: boolean }, r
     : REACHES;
 }
 
-export const isWithin = (reach: Reach, quota: Place, candidate: Candidate): boolean =>
+export const isWithin = (reach: SearchScope, quota: Place, candidate: Candidate): boolean =>
   reach.suggested === candidate.suggested && reach.covers(quota, candidate);
 
 /** The user's rules, then longest idle. A total order, so that calls which overlap pick the same instances. */
@@ -55,7 +58,7 @@ export function byPreference(a: Candidate, b: Candidate): number {
 const commitment = ({ record }: Candidate): number => (record.claim ? 2 : Number(Boolean(record.cordon)));
 
 /** The heaviest instance that may count against `quota`. Beyond its own place, it can draw on the other zones' quotas. */
-export function roomAt(quotas: readonly Quota[], quota: Quota, reach: Reach): number {
+export function roomAt(quotas: readonly Quota[], quota: Quota, reach: SearchScope): number {
   return reach.covers === samePlace ? quota.wanted : totalWanted(quotas.filter((other) => sameMarket(quota, other)));
 }
 
@@ -70,10 +73,10 @@ function charge(open: (Place & { wanted: number })[], { quota, candidate }: Pick
 }
 
 /** Fills the quotas with up to `most` candidates, in their order, and never with more than they ask for. */
-export function fill(
+export function fillQuotas(
   ordered: readonly Candidate[],
   quotas: readonly Quota[],
-  reaches: readonly Reach[],
+  reaches: readonly SearchScope[],
   most: number,
 ): Pick[] {
   const left = new Set(ordered);
@@ -94,7 +97,7 @@ export function fill(
   return picks;
 }
 
-export function less(quotas: readonly Quota[], picks: Iterable<Pick>): Quota[] {
+export function remainingQuotas(quotas: readonly Quota[], picks: Iterable<Pick>): Quota[] {
   const open = quotas.map((quota) => ({ ...quota }));
   for (const pick of picks) charge(open, pick);
   return open;
@@ -104,9 +107,9 @@ export function less(quotas: readonly Quota[], picks: Iterable<Pick>): Quota[] {
 export function decide(
   candidates: Iterable<Candidate>,
   quotas: readonly Quota[],
-  reaches: readonly Reach[],
+  reaches: readonly SearchScope[],
   most: number = Number.POSITIVE_INFINITY,
 ): Pick[] {
   const ordered = [...candidates].sort((a, b) => commitment(b) - commitment(a) || byPreference(a, b));
-  return fill(ordered, quotas, reaches, most);
+  return fillQuotas(ordered, quotas, reaches, most);
 }

@@ -1,8 +1,8 @@
 import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
 import { isTransient } from '../core/errors.ts';
-import type { IndexRange } from '../core/listing.ts';
-import type { InstanceRecord, Reading } from '../core/record.ts';
-import { type IndexPage, READ_BATCH, type Store } from '../core/services.ts';
+import { type IndexPage, READ_BATCH, type Store } from '../core/ports.ts';
+import type { IndexRange } from '../fence/index-keys.ts';
+import type { InstanceRecord, Reading } from '../fence/record.ts';
 
 /** After this many, keys that the store keeps skipping are left unread, so that they do not hold up the others. */
 const UNPROCESSED_TRIES = 5;

@@ -3,9 +3,9 @@ import { SettingError } from '../core/errors.ts';
 import { CAUSES, type Cause } from '../core/names.ts';
 import { CHOICE_REASONS, KEEP_REASONS } from '../core/reasons.ts';
 import type { Environment } from '../core/settings.ts';
-import { twinOf } from '../core/spelling.ts';
-import { KEEP_MAKERS, PREFER_MAKERS } from './built-in-rules.ts';
-import type { KeepRule, PreferRule, Rules } from './rules.ts';
+import { envName } from '../core/spelling.ts';
+import { KEEP_MAKERS, PREFER_MAKERS } from './rules/built-in.ts';
+import type { KeepRule, PreferRule, Rules } from './rules/rules.ts';
 
 export interface PolicyOptions {
   /** Vetoes. An instance that any of them keeps is neither returned nor cordoned. @default none */
@@ -24,7 +24,7 @@ export interface PolicyOptions {
 
 export type PolicySettings = Rules & Required<PolicyOptions>;
 
-export const POLICY_VARIABLE = twinOf('policy');
+export const POLICY_VARIABLE = envName('policy');
 const MOST_RULES = 20;
 
 const name = v.pipe(

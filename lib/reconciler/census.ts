@@ -1,8 +1,8 @@
 // Publishes the fleet's counts, and names in the log the instances behind those that raise an alarm.
 import { FLEET_METRICS } from '../core/names.ts';
 import { SECOND, UNKNOWN_GRACE_MS } from '../core/timing.ts';
-import { isStandIn } from '../core/transitions.ts';
-import { census, isDoubted, type Member } from './fleet.ts';
+import { isPlaceholder } from '../fence/transitions.ts';
+import { census, isDoubted, type Member } from '../fleet/members.ts';
 import type { Step } from './step.ts';
 
 const MOST_NAMED = 20;
@@ -34,7 +34,7 @@ export async function takeCensus(step: Step, all: readonly Member[]): Promise<vo
   const { publish, log } = step.services;
   reportJobs(step, all);
   const unheard = all
-    .filter(({ absent, record, condition }) => absent || condition === 'silent' || (record && isStandIn(record)))
+    .filter(({ absent, record, condition }) => absent || condition === 'silent' || (record && isPlaceholder(record)))
     .map(({ id }) => id);
   const launches = await step.askEc2(unheard, (ec2, batch) => ec2.launchTimes(batch));
   const members = all.filter(({ id }) => step.now - (launches.get(id) ?? Number.NEGATIVE_INFINITY) >= UNKNOWN_GRACE_MS);

@@ -1,8 +1,8 @@
-import type { Group } from '../core/groups.ts';
-import { everyRange, type IndexRange, rangeAfter } from '../core/listing.ts';
+import type { Group } from '../core/group.ts';
 import { instanceArn, instanceIdOf } from '../core/names.ts';
-import type { InstanceRecord } from '../core/record.ts';
-import { READ_BATCH } from '../core/services.ts';
+import { READ_BATCH } from '../core/ports.ts';
+import { everyRange, type IndexRange, rangeAfter } from '../fence/index-keys.ts';
+import type { InstanceRecord } from '../fence/record.ts';
 import { batchesOf, type Step, WRITES_AT_ONCE } from './step.ts';
 
 const PAGE = 5000;

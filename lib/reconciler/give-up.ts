@@ -1,12 +1,12 @@
 // An instance whose worker is dead still counts as capacity, and can leave a queue with nobody to serve it. So one that
 // stays silent is claimed and replaced. Work runs only under a hold, and an instance with a hold is never taken.
-import { type Group, hasPolicy } from '../core/groups.ts';
-import type { InstanceRecord } from '../core/record.ts';
+import { type Group, hasPolicy } from '../core/group.ts';
 import { LONG_LEASE_MS, MINUTE } from '../core/timing.ts';
-import { standIn, withClaim } from '../core/transitions.ts';
-import { isServing, type Member } from './fleet.ts';
+import type { InstanceRecord } from '../fence/record.ts';
+import { placeholderRecord, withClaim } from '../fence/transitions.ts';
+import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
+import { isServing, type Member } from '../fleet/members.ts';
 import { afterFailedBoot, bootTimeMs, launchedWithWorker, withWorkerSources } from './launches.ts';
-import { type Ledger, updateLedger } from './ledger.ts';
 import type { ReconcilerSettings } from './settings.ts';
 import { CALLS_AT_ONCE, type Step, WRITES_AT_ONCE } from './step.ts';
 
@@ -34,7 +34,7 @@ function mayGiveUp(group: Group, { aliasArn, centralProtection }: ReconcilerSett
   return guarded && !group.suspendedProcesses.some((process) => process === 'Terminate' || process === 'Launch');
 }
 
-function isLost(member: Member, group: Group, ledger: Ledger, settings: ReconcilerSettings): boolean {
+function isLost(member: Member, group: Group, ledger: GroupItem, settings: ReconcilerSettings): boolean {
   // A drain, and protection that is not ours, are someone's wish to keep the instance.
   if (member.record?.drain || (member.protected && !settings.centralProtection)) return false;
   if (member.condition !== 'unknown') return member.condition === 'silent';
@@ -62,19 +62,19 @@ async function terminate(step: Step, { member, record: read, since }: Overdue): 
 }
 
 /** Terminates instances that have been silent, or have had no record, for the set time. */
-export async function giveUp(step: Step, group: Group, members: readonly Member[], ledger: Ledger): Promise<void> {
+export async function giveUp(step: Step, group: Group, members: readonly Member[], ledger: GroupItem): Promise<void> {
   const { settings } = step;
   const { giveUpAfterMs, workerInstalled } = settings;
-  const noteSources = (before: Ledger): Ledger | undefined =>
+  const noteSources = (before: GroupItem): GroupItem | undefined =>
     withWorkerSources(before, group, workerInstalled, step.now);
-  if (noteSources(ledger)) await updateLedger(step, group, noteSources);
+  if (noteSources(ledger)) await updateGroupItem(step, group, noteSources);
   if (giveUpAfterMs === undefined || !mayGiveUp(group, settings)) return;
 
   const serving = members.filter(isServing);
   const overdue: Overdue[] = [];
   const unnoticed: InstanceRecord[] = [];
   for (const member of serving.filter((one) => isLost(one, group, ledger, settings))) {
-    const record = member.record ?? standIn({ ...member, group: group.name }, step.now);
+    const record = member.record ?? placeholderRecord({ ...member, group: group.name }, step.now);
     const since = missedSince(record);
     if (since === undefined) unnoticed.push(record);
     else if (
@@ -95,7 +95,7 @@ export async function giveUp(step: Step, group: Group, members: readonly Member[
 /** The round is entered in the ledger first, so that passes which overlap do not each take one. */
 async function takeRound(step: Step, group: Group, round: readonly Overdue[]): Promise<void> {
   const failedBoot = round.findLast(({ member }) => member.condition === 'unknown');
-  const { changed } = await updateLedger(step, group, (ledger) => {
+  const { changed } = await updateGroupItem(step, group, (ledger) => {
     if (ledger.pausedAt !== undefined || step.now - (ledger.gaveUpAt ?? 0) < ROUND_MS) return undefined;
     return { ...(failedBoot ? afterFailedBoot(ledger, failedBoot.since, step.now) : ledger), gaveUpAt: step.now };
   });

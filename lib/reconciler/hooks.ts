@@ -1,9 +1,9 @@
 // The instances that wait on the termination hook, or were retained when it timed out: each is let go under a claim, or kept.
 import pLimit from 'p-limit';
-import type { TerminationHook } from '../core/groups.ts';
-import { type InstanceRecord, isHeld, type Reading } from '../core/record.ts';
+import type { TerminationHook } from '../core/group.ts';
 import { HOUR, hookCapMs, MINUTE, PASS_MS, SHORT_LEASE_MS, silenceMsFor } from '../core/timing.ts';
-import { standIn, withClaim, withCordon } from '../core/transitions.ts';
+import { type InstanceRecord, isHeld, type Reading } from '../fence/record.ts';
+import { placeholderRecord, withClaim, withCordon } from '../fence/transitions.ts';
 import { CALLS_AT_ONCE, type Step, WRITES_AT_ONCE } from './step.ts';
 
 export interface Waiter {
@@ -43,7 +43,7 @@ function isHeardFrom(record: InstanceRecord, now: number): boolean {
 }
 
 export function waitOf(waiter: Waiter, reading: Reading | undefined, group: string, now: number): Wait {
-  if (reading?.kind === 'absent') return { ...waiter, record: standIn({ ...waiter, group }, now) };
+  if (reading?.kind === 'absent') return { ...waiter, record: placeholderRecord({ ...waiter, group }, now) };
   return { ...waiter, record: reading?.kind === 'found' ? reading.record : undefined };
 }
 

@@ -1,7 +1,7 @@
 // When an instance with no record may be taken for broken: it was launched to run the worker, and has had time to. Pure.
-import { type Group, type GroupInstance, sourceKeyOf } from '../core/groups.ts';
+import { type Group, type GroupInstance, sourceKeyOf } from '../core/group.ts';
 import { HOUR, MINUTE, UNKNOWN_GRACE_MS } from '../core/timing.ts';
-import type { Ledger } from './ledger.ts';
+import type { GroupItem } from '../fleet/group-item.ts';
 
 /** A deployment may tell the reconciler of the worker before it gives the group the launch template that installs it. */
 const DEPLOYING_MS = 30 * MINUTE;
@@ -14,7 +14,12 @@ const FORGET_FAILED_BOOTS_MS = 24 * HOUR;
  * Notes what the group launches from while the worker is installed, so that the instances of a bad release are still
  * known as ours after the next one. It gives nothing where the ledger is up to date.
  */
-export function withWorkerSources(ledger: Ledger, group: Group, installed: boolean, now: number): Ledger | undefined {
+export function withWorkerSources(
+  ledger: GroupItem,
+  group: Group,
+  installed: boolean,
+  now: number,
+): GroupItem | undefined {
   const { worker } = ledger;
   if (!installed) return worker && { ...ledger, worker: undefined };
   if (!worker) return { ...ledger, worker: { since: now, sources: [] } };
@@ -24,13 +29,13 @@ export function withWorkerSources(ledger: Ledger, group: Group, installed: boole
 }
 
 /** Its launch time would not tell: that starts anew when an instance is stopped and started, as in a warm pool. */
-export function launchedWithWorker(instance: GroupInstance, group: Group, { worker }: Ledger): boolean {
+export function launchedWithWorker(instance: GroupInstance, group: Group, { worker }: GroupItem): boolean {
   const source = sourceKeyOf(instance);
   return source !== undefined && (group.sources.includes(source) || worker?.sources.includes(source) === true);
 }
 
 /** How many generations of instances had been given up with no record, when this one was first noticed. */
-function failuresBefore({ failedBoots }: Ledger, noticedAt: number): number {
+function failuresBefore({ failedBoots }: GroupItem, noticedAt: number): number {
   if (!failedBoots || noticedAt - failedBoots.at >= FORGET_FAILED_BOOTS_MS) return 0;
   return noticedAt > failedBoots.at ? failedBoots.times : failedBoots.times - 1;
 }
@@ -39,12 +44,12 @@ function failuresBefore({ failedBoots }: Ledger, noticedAt: number): number {
  * The time that an instance gets to start its worker. Nothing shows from outside whether user data is still running, so
  * each generation gets four times as long as the one that was given up. A slow installation then gets through in the end.
  */
-export function bootTimeMs(group: Group, ledger: Ledger, noticedAt: number): number {
+export function bootTimeMs(group: Group, ledger: GroupItem, noticedAt: number): number {
   const grownMs = Math.min(LONGEST_BOOT_MS, UNKNOWN_GRACE_MS * 4 ** failuresBefore(ledger, noticedAt));
   return Math.max(group.bootMs, grownMs);
 }
 
-export function afterFailedBoot(ledger: Ledger, noticedAt: number, now: number): Ledger {
+export function afterFailedBoot(ledger: GroupItem, noticedAt: number, now: number): GroupItem {
   const isCounted = ledger.failedBoots && noticedAt <= ledger.failedBoots.at;
   return isCounted ? ledger : { ...ledger, failedBoots: { times: failuresBefore(ledger, noticedAt) + 1, at: now } };
 }

@@ -1,8 +1,8 @@
 // Shadow mode. A worker that is killed can report nothing, and the policy is not asked. But the worker's hold stays in
 // the record (rule 4), and the reconciler finds it there once EC2 says that the instance is terminated.
 import { instanceIdOf, SHADOW_METRICS } from '../core/names.ts';
-import { type InstanceRecord, isHeld, jobsOn } from '../core/record.ts';
 import { HOUR } from '../core/timing.ts';
+import { type InstanceRecord, isHeld, jobsOn } from '../fence/record.ts';
 import type { Step } from './step.ts';
 
 /** EC2 reports a terminated instance for about an hour, so no record is found later than that. */

@@ -2,11 +2,11 @@ import { setMaxListeners } from 'node:events';
 import pLimit from 'p-limit';
 import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
 import { isTransient, messageOf } from '../core/errors.ts';
-import { type AutoScaling, type Ec2, STATES_BATCH } from '../core/groups.ts';
-import type { InstanceRecord } from '../core/record.ts';
-import type { Log, Store } from '../core/services.ts';
+import { type AutoScaling, type Ec2, STATES_BATCH } from '../core/group.ts';
+import type { Log, Store } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
-import { seal } from '../core/transitions.ts';
+import type { InstanceRecord } from '../fence/record.ts';
+import { seal } from '../fence/transitions.ts';
 import { Records } from '../policy/records.ts';
 import type { ReconcilerSettings } from './settings.ts';
 

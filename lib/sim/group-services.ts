@@ -1,5 +1,5 @@
 // The model of Auto Scaling behind the interfaces that the real adapters have. Every call passes its rate limit.
-import { type AutoScaling, type Ec2, type GroupInstance, phaseOf, sourceKeyOf, wasActive } from '../core/groups.ts';
+import { type AutoScaling, type Ec2, type GroupInstance, phaseOf, sourceKeyOf, wasActive } from '../core/group.ts';
 import { ALIAS, instanceArn } from '../core/names.ts';
 import { HOUR } from '../core/timing.ts';
 import type { AutoScalingGroup, Instance } from './auto-scaling.ts';

@@ -1,7 +1,7 @@
 // What stands in for an account and a machine where a worker runs with neither.
 import type { Account } from '../core/names.ts';
-import type { Hold, InstanceRecord, Outlook } from '../core/record.ts';
-import type { Host } from '../core/services.ts';
+import type { Host } from '../core/ports.ts';
+import type { Hold, InstanceRecord, JobTimings } from '../fence/record.ts';
 
 export const SIMULATED_ACCOUNT: Account = { partition: 'aws', region: 'us-east-1', accountId: '000000000000' };
 
@@ -12,6 +12,6 @@ export const IMAGINARY_HOST: Host = {
 };
 
 /** A hold on that machine, as fresh as the record's last heartbeat. */
-export function imaginaryHold({ silentAt }: InstanceRecord, outlook: Outlook): Hold {
+export function imaginaryHold({ silentAt }: InstanceRecord, outlook: JobTimings): Hold {
   return { ...IMAGINARY_HOST.describe(), source: 'jobs', needsCleanup: false, silentAt, outlook };
 }

@@ -1,8 +1,8 @@
 import { type Runtime, sleep } from '../core/clock.ts';
 import { instanceArn } from '../core/names.ts';
-import type { Job, Queue, Store } from '../core/services.ts';
+import type { Job, Queue, Store } from '../core/ports.ts';
 import type { WorkerSettings } from '../core/settings.ts';
-import type { JobContext, JobHandler } from '../worker/job.ts';
+import type { JobContext, JobHandler } from '../worker/queue/job.ts';
 import { work } from '../worker/work.ts';
 import { switchableClock } from './auto-scaling/timers.ts';
 import type { Instance } from './auto-scaling.ts';

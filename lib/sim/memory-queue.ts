@@ -1,6 +1,6 @@
 import type { Runtime } from '../core/clock.ts';
 import { ServiceError } from '../core/errors.ts';
-import type { CopyNote, Job, Message, Queue, QueueFacts } from '../core/services.ts';
+import type { CopyNote, Job, Message, Queue, QueueFacts } from '../core/ports.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
 
 interface Stored {

@@ -1,7 +1,7 @@
 import { ServiceError } from '../core/errors.ts';
-import type { IndexRange } from '../core/listing.ts';
-import { type InstanceRecord, type Reading, readRecord } from '../core/record.ts';
-import { type IndexPage, READ_BATCH, type Store } from '../core/services.ts';
+import { type IndexPage, READ_BATCH, type Store } from '../core/ports.ts';
+import type { IndexRange } from '../fence/index-keys.ts';
+import { type InstanceRecord, type Reading, readRecord } from '../fence/record.ts';
 
 /** Most writes are heartbeats that nobody reads, so the copy is made, and checked, at the first read. */
 class Item {

@@ -1,7 +1,7 @@
 import type { Runtime } from '../core/clock.ts';
-import type { LogEntry, Store } from '../core/services.ts';
+import type { LogEntry, Store } from '../core/ports.ts';
 import { PASS_MS, SECOND } from '../core/timing.ts';
-import { reconcile } from '../reconciler/reconcile.ts';
+import { reconcile } from '../reconciler/pass.ts';
 import { type ReconcilerOptions, type ReconcilerSettings, readReconcilerSettings } from '../reconciler/settings.ts';
 import type { ReconcilerServices } from '../reconciler/step.ts';
 import { stoppableClock } from './auto-scaling/timers.ts';

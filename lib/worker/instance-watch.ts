@@ -1,7 +1,7 @@
 import type { Runtime } from '../core/clock.ts';
-import { type InstanceRecord, isInService } from '../core/record.ts';
-import type { Log, Metadata, SpotNotices } from '../core/services.ts';
+import type { Log, Metadata, SpotNotices } from '../core/ports.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
+import { type InstanceRecord, isInService } from '../fence/record.ts';
 import type { Notice } from './notice.ts';
 import { Outage } from './outage.ts';
 

@@ -37,7 +37,7 @@ export function mostUrgent(...notices: readonly (Notice | undefined)[]): Notice 
 }
 
 /** The notices of one job. */
-export class NoticeBoard {
+export class JobNotices {
   latest: Notice | undefined;
   readonly #controller = new AbortController();
   readonly #listeners: ((notice: Notice) => void)[] = [];

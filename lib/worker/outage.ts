@@ -1,6 +1,6 @@
 import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
 import { messageOf } from '../core/errors.ts';
-import type { Log } from '../core/services.ts';
+import type { Log } from '../core/ports.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
 
 /** Counts one service's failures in a row. It logs their start, their end, and once a minute in between. */

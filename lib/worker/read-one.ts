@@ -1,6 +1,6 @@
 import { ServiceError } from '../core/errors.ts';
-import type { InstanceRecord } from '../core/record.ts';
-import type { Store } from '../core/services.ts';
+import type { Store } from '../core/ports.ts';
+import type { InstanceRecord } from '../fence/record.ts';
 
 /**
  * Reads an item that is about to be changed. Resolves with nothing only if there is none.

@@ -1,7 +1,7 @@
 import type { Runtime } from '../core/clock.ts';
 import { isTransient, messageOf, ServiceError, SettingError } from '../core/errors.ts';
-import type { Log, Message, Queue } from '../core/services.ts';
-import { spelled } from '../core/settings.ts';
+import type { Log, Message, Queue } from '../core/ports.ts';
+import { describeSetting } from '../core/settings.ts';
 import { MINUTE } from '../core/timing.ts';
 import { Patience, pauseAfter } from './patience.ts';
 
@@ -12,9 +12,9 @@ export const ADVICE = {
   metadata:
     'A worker runs on an EC2 instance. In a container, set the metadata hop limit to 2. Elsewhere, set ' +
     'AWS_EC2_METADATA_SERVICE_ENDPOINT, as `idlefence local` shows.',
-  table: `Check ${spelled('table')}, AWS_REGION, AWS_ENDPOINT_URL and the instance's role.`,
-  protection: `Check ${spelled('group')}, AWS_REGION, AWS_ENDPOINT_URL and the instance's role.`,
-  queue: `Check ${spelled('queueUrl')}, AWS_ENDPOINT_URL and the instance's role.`,
+  table: `Check ${describeSetting('table')}, AWS_REGION, AWS_ENDPOINT_URL and the instance's role.`,
+  protection: `Check ${describeSetting('group')}, AWS_REGION, AWS_ENDPOINT_URL and the instance's role.`,
+  queue: `Check ${describeSetting('queueUrl')}, AWS_ENDPOINT_URL and the instance's role.`,
 } as const;
 
 export function withAdvice(error: unknown, advice: string): unknown {

@@ -1,12 +1,12 @@
-import type { Identity, InstanceRecord } from '../core/record.ts';
-import type { Metadata } from '../core/services.ts';
+import type { Metadata } from '../core/ports.ts';
 import type { FenceSettings } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
-import { Farewell, type OnTerminate } from './farewell.ts';
-import { Fence, type FenceServices } from './fence.ts';
-import type { Guard } from './guard.ts';
+import type { HoldKeeper } from '../fence/hold-keeper.ts';
+import type { Identity, InstanceRecord } from '../fence/record.ts';
+import { type FenceServices, TableHoldKeeper } from '../fence/table-hold-keeper.ts';
 import { InstanceWatch } from './instance-watch.ts';
-import { Protection, type ProtectionServices } from './protection.ts';
+import { type OnTerminate, OnTerminateRunner } from './on-terminate.ts';
+import { ProtectionHoldKeeper, type ProtectionServices } from './self-protection.ts';
 import { ADVICE, startUp } from './start-up.ts';
 
 export type StationServices = (FenceServices | ProtectionServices) & {
@@ -14,7 +14,7 @@ export type StationServices = (FenceServices | ProtectionServices) & {
   readonly onTerminate?: OnTerminate;
 };
 
-export interface Post {
+export interface HoldOptions {
   readonly identity: Identity;
   readonly holdId: string;
   /** Where its work comes from. */
@@ -28,11 +28,11 @@ export interface Post {
 const WATCH_EVERY_MS = 5 * SECOND;
 
 /** Watches and guards the instance for as long as `use` runs. It is not called if the drain comes first. */
-export async function standGuard(
+export async function withHoldKeeper(
   services: StationServices,
   settings: Pick<FenceSettings, 'heartbeatMs' | 'labels'>,
-  post: Post,
-  use: (guard: Guard) => Promise<void>,
+  post: HoldOptions,
+  use: (guard: HoldKeeper) => Promise<void>,
 ): Promise<void> {
   const step = (advice: string, start: () => Promise<void>): Promise<true | undefined> =>
     startUp(services, post.draining, advice, () => start().then(() => true));
@@ -43,9 +43,9 @@ export async function standGuard(
   const remembering = { onRead: (stored: InstanceRecord) => instance.recall(stored) };
   const guard =
     'store' in services
-      ? new Fence({ ...services, ...remembering }, own, instance)
-      : new Protection(services, own, instance);
-  const farewell = services.onTerminate && new Farewell(services, guard, instance, services.onTerminate);
+      ? new TableHoldKeeper({ ...services, ...remembering }, own, instance)
+      : new ProtectionHoldKeeper(services, own, instance);
+  const farewell = services.onTerminate && new OnTerminateRunner(services, guard, instance, services.onTerminate);
   try {
     if (!(await step('store' in services ? ADVICE.table : ADVICE.protection, () => guard.start()))) return;
     guard.changes.announce();

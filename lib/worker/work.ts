@@ -1,10 +1,10 @@
-import type { Queue } from '../core/services.ts';
+import type { Queue } from '../core/ports.ts';
 import type { WorkerSettings } from '../core/settings.ts';
-import type { Guard } from './guard.ts';
-import type { JobHandler } from './job.ts';
-import { checkQueue, QueueLoop } from './queue-loop.ts';
+import type { HoldKeeper } from '../fence/hold-keeper.ts';
+import type { JobHandler } from './queue/job.ts';
+import { checkQueue, QueueLoop } from './queue/loop.ts';
 import { ADVICE, checkPermissions, startUp, withAdvice } from './start-up.ts';
-import { type Post, type StationServices, standGuard } from './station.ts';
+import { type HoldOptions, type StationServices, withHoldKeeper } from './station.ts';
 
 export type WorkerServices = StationServices & { readonly queue: Queue };
 
@@ -15,12 +15,12 @@ export interface Stop {
   readonly aborting: AbortSignal;
 }
 
-export interface Assignment extends Stop, Omit<Post, 'source' | 'aborting'> {
-  handlerFor(guard: Guard): JobHandler;
+export interface WorkOptions extends Stop, Omit<HoldOptions, 'source' | 'aborting'> {
+  handlerFor(guard: HoldKeeper): JobHandler;
 }
 
 /** A worker's whole life, on the services that it is given. It rejects only at start-up. */
-export async function work(services: WorkerServices, settings: WorkerSettings, assignment: Assignment): Promise<void> {
+export async function work(services: WorkerServices, settings: WorkerSettings, assignment: WorkOptions): Promise<void> {
   const { identity, holdId, draining, aborting } = assignment;
   const { queue, log } = services;
   const source = settings.queueUrl.slice(settings.queueUrl.lastIndexOf('/') + 1);
@@ -33,7 +33,7 @@ export async function work(services: WorkerServices, settings: WorkerSettings, a
   });
   if (!facts) return;
 
-  await standGuard(services, settings, { ...assignment, source }, async (guard) => {
+  await withHoldKeeper(services, settings, { ...assignment, source }, async (guard) => {
     const loop = new QueueLoop(services, settings, { guard, facts, draining, handle: assignment.handlerFor(guard) });
     aborting.addEventListener('abort', () => loop.abortJobs(), { once: true });
     const { arn, group } = identity;

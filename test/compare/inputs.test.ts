@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
+import { BUILT_IN } from '../../lib/compare/built-in.ts';
+import { defaultSeedsFor } from '../../lib/compare/comparison.ts';
+import { MOST_ROWS, parseJobs } from '../../lib/compare/jobs-csv.ts';
+import { instanceDaysOf } from '../../lib/compare/workload.ts';
 import { SettingError } from '../../lib/core/errors.ts';
 import { HOUR } from '../../lib/core/timing.ts';
-import { BUILT_IN } from '../../lib/sim/compare/built-in.ts';
-import { defaultSeedsFor } from '../../lib/sim/compare/comparison.ts';
-import { MOST_ROWS, parseJobs } from '../../lib/sim/compare/jobs-csv.ts';
-import { instanceDaysOf } from '../../lib/sim/compare/workload.ts';
 import { DROP, scenarioOf } from './small.ts';
 
 describe('a CSV of jobs', () => {

@@ -1,11 +1,11 @@
 import { mean, median } from 'd3-array';
 import { expect, test } from 'vitest';
+import { measure } from '../../lib/compare/measure.ts';
+import { noUsage } from '../../lib/compare/network.ts';
+import { resultsOf } from '../../lib/compare/results.ts';
+import { verdictOf } from '../../lib/compare/wording.ts';
+import { workloadOf } from '../../lib/compare/workload.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { measure } from '../../lib/sim/compare/measure.ts';
-import { noUsage } from '../../lib/sim/compare/network.ts';
-import { resultsOf } from '../../lib/sim/compare/results.ts';
-import { verdictOf } from '../../lib/sim/compare/wording.ts';
-import { workloadOf } from '../../lib/sim/compare/workload.ts';
 import { scenarioOf } from './small.ts';
 
 const history = {

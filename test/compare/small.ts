@@ -1,7 +1,7 @@
+import { compare, findingOf } from '../../lib/compare/comparison.ts';
+import { readScenario } from '../../lib/compare/scenario.ts';
+import { runTrial } from '../../lib/compare/trial.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
-import { compare, findingOf } from '../../lib/sim/compare/comparison.ts';
-import { readScenario } from '../../lib/sim/compare/scenario.ts';
-import { runTrial } from '../../lib/sim/compare/trial.ts';
 
 export const DROP = {
   instances: 9,

@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
+import { measure } from '../../lib/compare/measure.ts';
+import { STRATEGY_NAMES } from '../../lib/compare/strategy.ts';
+import { runTrial } from '../../lib/compare/trial.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
-import { minimumAge } from '../../lib/policy/built-in-rules.ts';
+import { minimumAge } from '../../lib/policy/rules/built-in.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
-import { measure } from '../../lib/sim/compare/measure.ts';
-import { STRATEGY_NAMES } from '../../lib/sim/compare/strategy.ts';
-import { runTrial } from '../../lib/sim/compare/trial.ts';
 import { compared, DROP, scenarioOf, trial } from './small.ts';
 
 const HARMLESS = ['draining-hook', 'protection-and-hook', 'idlefence', 'oracle'];

@@ -5,7 +5,7 @@ import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
 import { sqsQueue } from '../../lib/aws/sqs-queue.ts';
 import { MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 import { startRoute } from '../support/network.ts';
 import { ROOT } from '../support/processes.ts';
 

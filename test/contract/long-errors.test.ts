@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { call } from '../../lib/aws/faults.ts';
 import { selfProtection } from '../../lib/aws/self-protection.ts';
 import { messageOf } from '../../lib/core/errors.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 
 /** AWS quotes a request's values in its errors, and they can be long. */
 const buried = (reason) => `${'x'.repeat(2000)} ${reason} ${'y'.repeat(2000)}`;

@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
 import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 
 /** A table whose server answers only when a test tells it to. */
 async function silentTable() {

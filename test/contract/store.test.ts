@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { idleRange, markedRange, rangeAfter } from '../../lib/core/listing.ts';
 import { instanceIdOf } from '../../lib/core/names.ts';
-import { seal, withHold } from '../../lib/core/transitions.ts';
+import { idleRange, markedRange, rangeAfter } from '../../lib/fence/index-keys.ts';
+import { seal, withHold } from '../../lib/fence/transitions.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { useCloud } from '../support/cloud.ts';
 import { arnOf, GROUP, holdOf, many, recordOf } from '../support/records.ts';

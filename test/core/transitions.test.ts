@@ -1,19 +1,19 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { idleRange, LISTING_LIFE_MS, markedRange, RELIST_AFTER_MS } from '../../lib/core/listing.ts';
 import { CAUSES } from '../../lib/core/names.ts';
 import { standingOf } from '../../lib/core/reasons.ts';
-import { isHeld, readRecord } from '../../lib/core/record.ts';
 import { leaseMsFor, silenceMsFor } from '../../lib/core/timing.ts';
+import { idleRange, LISTING_LIFE_MS, markedRange, RELIST_AFTER_MS } from '../../lib/fence/index-keys.ts';
+import { isHeld, readRecord } from '../../lib/fence/record.ts';
 import {
   heartbeat,
+  placeholderRecord,
   seal,
-  standIn,
   withClaim,
   withHold,
   withoutClaim,
   withoutHold,
-} from '../../lib/core/transitions.ts';
+} from '../../lib/fence/transitions.ts';
 import { GROUP, holdOf, identityOf, recordOf } from '../support/records.ts';
 
 const START = 1_800_000_000_000;
@@ -145,6 +145,6 @@ test.each([
 });
 
 test('the stand-in for an instance with no record is not idle, even to a reader whose clock is behind', () => {
-  const record = seal(standIn(identityOf('i-1'), START), 'r', START);
+  const record = seal(placeholderRecord(identityOf('i-1'), START), 'r', START);
   expect(standingOf(readRecord(record), START - 60_000)).toBe('silent');
 });

@@ -9,20 +9,20 @@ import { SQSClient } from '@aws-sdk/client-sqs';
 import { Duration } from 'aws-cdk-lib';
 import { QueueEncryption } from 'aws-cdk-lib/aws-sqs';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { MOST_HOLDS } from '../../lib/agent/guests.ts';
-import { DEFAULT_SOCKET } from '../../lib/agent/protocol.ts';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
 import { program } from '../../lib/cli/program.ts';
 import { MOST_LABELS } from '../../lib/core/labels.ts';
 import { FLEET_METRICS, METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
 import { CHOICE_REASONS, DOUBTS, FAULT_REASONS, KEEP_REASONS } from '../../lib/core/reasons.ts';
 import { readSetting, SETTING_NAMES } from '../../lib/core/settings.ts';
-import { flagOf, twinOf } from '../../lib/core/spelling.ts';
-import { STATES } from '../../lib/inspect/states.ts';
+import { envName, flagOf } from '../../lib/core/spelling.ts';
+import { STATES } from '../../lib/fleet/states.ts';
+import { MOST_HOLDS } from '../../lib/host/agent/client-holds.ts';
+import { DEFAULT_SOCKET } from '../../lib/host/agent/protocol.ts';
 import { ZONES } from '../../lib/local/fleet.ts';
-import { startFunctionServer } from '../../lib/local/function-server.ts';
-import { modelActions } from '../../lib/local/model-actions.ts';
-import { perform, startQueryServer } from '../../lib/local/query-server.ts';
+import { startFunctionServer } from '../../lib/local/servers/function-server.ts';
+import { modelActions } from '../../lib/local/servers/model-actions.ts';
+import { perform, startQueryServer } from '../../lib/local/servers/query-server.ts';
 import { POLICY_VARIABLE } from '../../lib/policy/settings.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
 import { aliasArnOf } from '../../lib/sim/group-services.ts';
@@ -74,10 +74,10 @@ function settingOr(name, given, otherwise) {
 describe('settings', () => {
   const rows = rowsUnder('Variable');
 
-  test('are all there', () => expect(namesIn(rows)).toEqual(sorted([...SETTING_NAMES.map(twinOf), POLICY_VARIABLE])));
+  test('are all there', () => expect(namesIn(rows)).toEqual(sorted([...SETTING_NAMES.map(envName), POLICY_VARIABLE])));
 
   test.each(SETTING_NAMES)('%s has its flags, its default and its range', (name) => {
-    const [, commands, byDefault, range] = rows.find(([first]) => first === `\`${twinOf(name)}\``);
+    const [, commands, byDefault, range] = rows.find(([first]) => first === `\`${envName(name)}\``);
     const flagged = program.commands.filter(({ options }) => options.some(({ long }) => long === flagOf(name)));
     expect(sorted(codeIn(commands))).toEqual(sorted(flagged.map((command) => command.name())));
 
@@ -97,7 +97,7 @@ test('states, reasons and faults are all there, and those in doubt are marked', 
   expect(namesIn(rowsUnder('Kept because'))).toEqual(sorted(KEEP_REASONS));
   expect(namesIn(rowsUnder('Kept because').filter(([, , doubt]) => doubt))).toEqual(sorted(DOUBTS));
   expect(namesIn(rowsUnder('Fault'))).toEqual(sorted(FAULT_REASONS));
-  const source = read('lib/inspect/explain.ts') + read('lib/inspect/verdict.ts');
+  const source = read('lib/operator/explain.ts') + read('lib/operator/verdict.ts');
   const own = [...source.matchAll(/(?:reason: |only\('\w+', )'([\w-]+)'/g)].map(([, reason]) => reason);
   expect(namesIn(rowsUnder('Only in `explain`'))).toEqual(sorted(own));
 });

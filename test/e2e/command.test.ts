@@ -1,8 +1,8 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { isHeld } from '../../lib/core/record.ts';
-import { signal } from '../../lib/worker/processes.ts';
+import { isHeld } from '../../lib/fence/record.ts';
+import { signal } from '../../lib/host/process/proc.ts';
 import { useCloud } from '../support/cloud.ts';
 import { EMPTY, WAIT } from '../support/instance.ts';
 import { alive, CLI, eventually, scratchFolder, startNode } from '../support/processes.ts';

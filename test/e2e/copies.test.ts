@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { isFailing } from '../../lib/core/record.ts';
-import { startMetadata } from '../../lib/local/metadata-server.ts';
-import { markerKeyOf } from '../../lib/worker/marker.ts';
+import { isFailing } from '../../lib/fence/record.ts';
+import { startMetadata } from '../../lib/local/servers/metadata-server.ts';
+import { markerKeyOf } from '../../lib/worker/queue/marker.ts';
 import { EMPTY, useInstance, WAIT } from '../support/instance.ts';
 import { CLI, eventually } from '../support/processes.ts';
 

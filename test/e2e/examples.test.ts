@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { isHeld, labelsOf } from '../../lib/core/record.ts';
+import { isHeld, labelsOf } from '../../lib/fence/record.ts';
 import { useCloud } from '../support/cloud.ts';
 import { CLI, eventually, startLambda, startNode, untilSound } from '../support/processes.ts';
 import { eventOf } from '../support/records.ts';

@@ -1,9 +1,9 @@
 // Real workers and the built Lambda race for the same record, and a proxy decides whose request lands first.
 import { createServer } from 'node:http';
 import { describe, expect, test } from 'vitest';
-import { isHeld } from '../../lib/core/record.ts';
-import { seal, withClaim } from '../../lib/core/transitions.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { isHeld } from '../../lib/fence/record.ts';
+import { seal, withClaim } from '../../lib/fence/transitions.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 import { useCloud } from '../support/cloud.ts';
 import { CLI, eventually, startLambda, startNode, untilSound } from '../support/processes.ts';
 import { reset } from '../support/proxy.ts';

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 import { describe, expect, test } from 'vitest';
-import { isHeld } from '../../lib/core/record.ts';
+import { isHeld } from '../../lib/fence/record.ts';
 import { useCloud } from '../support/cloud.ts';
 import { alive, eventually, ROOT, scratchFolder, startNode } from '../support/processes.ts';
 import { awsError } from '../support/proxy.ts';

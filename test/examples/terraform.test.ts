@@ -6,7 +6,7 @@ import { convertFiles } from '@cdktf/hcl2json';
 import { expect, test } from 'vitest';
 import { chooseStack } from '../../infra/app/choose-stack.ts';
 import { ALIAS, TABLE } from '../../lib/core/names.ts';
-import { twinOf } from '../../lib/core/spelling.ts';
+import { envName } from '../../lib/core/spelling.ts';
 import { deploymentOf } from '../infra/deployment.ts';
 import { actionsIn, arnIn } from '../infra/iam.ts';
 import { newApp } from '../infra/stacks.ts';
@@ -39,7 +39,7 @@ test("its function and alias are the construct's", () => {
   const { Runtime, Handler, MemorySize, Timeout } = cdk.get('FencePolicyFunction').Properties;
   expect(resource.aws_lambda_function.policy[0]).toMatchObject({
     ...{ runtime: Runtime, handler: Handler, memory_size: MemorySize, timeout: Timeout },
-    environment: [{ variables: { [twinOf('table')]: reference('aws_dynamodb_table.records.name') } }],
+    environment: [{ variables: { [envName('table')]: reference('aws_dynamodb_table.records.name') } }],
   });
   expect([resource.aws_lambda_alias.policy[0].name, cdk.all('Alias')[0].Properties.Name]).toEqual([ALIAS, ALIAS]);
 });

@@ -2,8 +2,8 @@
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { LOCAL_ACCOUNT } from '../../lib/local/environment.ts';
-import { queryListener, refusal } from '../../lib/local/query-server.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
+import { queryListener, refusal } from '../../lib/local/servers/query-server.ts';
 import { GROUP } from '../support/records.ts';
 import { STACK_ID } from './deployment.ts';
 import { arnIn } from './iam.ts';

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { withHold } from '../../lib/core/transitions.ts';
-import { onDrainEvent } from '../../lib/stack/drain.ts';
+import { onDrainEvent } from '../../lib/custom-resources/empty-group.ts';
+import { withHold } from '../../lib/fence/transitions.ts';
 import { arnOf, eventOf, GROUP, holdOf } from '../support/records.ts';
 import { down, world } from '../support/world.ts';
 import { resourceEvent } from './control-server.ts';

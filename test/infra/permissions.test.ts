@@ -11,10 +11,10 @@ import { iamRoles } from '../../lib/aws/iam-roles.ts';
 import { stackGroups } from '../../lib/aws/stack-groups.ts';
 import { cloudFormationStacks, lambdaHandOver } from '../../lib/aws/stack-services.ts';
 import { accountOf, ledgerKey } from '../../lib/core/names.ts';
-import { withClaim } from '../../lib/core/transitions.ts';
+import { onDrainEvent } from '../../lib/custom-resources/empty-group.ts';
+import { onServiceRoleEvent } from '../../lib/custom-resources/service-role.ts';
+import { withClaim } from '../../lib/fence/transitions.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
-import { onDrainEvent } from '../../lib/stack/drain.ts';
-import { onServiceRoleEvent } from '../../lib/stack/service-role.ts';
 import { useCloud } from '../support/cloud.ts';
 import { eventually, ROOT, startLambda, startNode, untilSound } from '../support/processes.ts';
 import { arnOf, eventOf, GROUP, many, recordOf } from '../support/records.ts';
@@ -107,7 +107,7 @@ test('the worker may make each of its calls, and no other', async () => {
   ]);
   // The rest is for the user data, which has a test of its own, and for a shell on the instance.
   const others = /^(ssm|s3:GetObject$|autoscaling:DescribeAutoScalingInstances$)/;
-  await expectExactFit('lib/worker-wiring.ts', scene, others, protecting);
+  await expectExactFit('lib/host/wiring.ts', scene, others, protecting);
 });
 
 test.each([

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { onServiceRoleEvent } from '../../lib/stack/service-role.ts';
+import { onServiceRoleEvent } from '../../lib/custom-resources/service-role.ts';
 import { denied, world } from '../support/world.ts';
 import { resourceEvent } from './control-server.ts';
 

@@ -3,7 +3,7 @@ import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
-import { isHeld } from '../../lib/core/record.ts';
+import { isHeld } from '../../lib/fence/record.ts';
 import { loopbackEnvironment, loopbackSettings } from '../../lib/local/environment.ts';
 import { runSmoke } from '../smoke/scenario.ts';
 import { smokeStack } from '../smoke/stack.ts';

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { createServer } from 'node:http';
+import { scan } from '../../lib/host/process/proc.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
-import { listen } from '../../lib/local/servers.ts';
-import { scan } from '../../lib/worker/processes.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 import { CLI, eventually, startNode } from '../support/processes.ts';
 
 /** Starts the built CLI. `family` lists it and all that it started, where the system can tell. */

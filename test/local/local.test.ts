@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { parseEnv } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { CAUSES } from '../../lib/core/names.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 import { eventually, scratchFolder } from '../support/processes.ts';
 import { finished, idlefence, invoke, usersOwnSettings } from './cli.ts';
 

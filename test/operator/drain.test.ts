@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
-import { everyRange } from '../../lib/core/listing.ts';
 import { ledgerKey } from '../../lib/core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { seal, withClaim, withCordon } from '../../lib/core/transitions.ts';
+import { everyRange } from '../../lib/fence/index-keys.ts';
+import { seal, withClaim, withCordon } from '../../lib/fence/transitions.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { fleet, HOOK, staged } from '../reconciler/rig.ts';
 import { A, B, scene } from '../scenarios/scene.ts';

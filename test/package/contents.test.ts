@@ -6,8 +6,8 @@ import { dirname, join } from 'node:path';
 import { build } from 'esbuild';
 import { publint } from 'publint';
 import { expect, test } from 'vitest';
-import { NOTICES } from '../../.tools/notices.ts';
 import manifest from '../../package.json' with { type: 'json' };
+import { NOTICES } from '../../scripts/notices.ts';
 import { ROOT, scratchFolder } from '../support/processes.ts';
 
 const read = (...path) => readFileSync(join(ROOT, ...path), 'utf8');

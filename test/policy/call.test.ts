@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { CAUSES, instanceIdOf } from '../../lib/core/names.ts';
 import { ENDLESS_LEASE_MS, HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { heartbeat, withClaim, withHold } from '../../lib/core/transitions.ts';
+import { heartbeat, withClaim, withHold } from '../../lib/fence/transitions.ts';
 import { DEADLINE_MS } from '../../lib/policy/call.ts';
 import { parseRequest } from '../../lib/policy/request.ts';
 import { summarize } from '../../lib/policy/summary.ts';

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { seal, withClaim } from '../../lib/core/transitions.ts';
-import { minimumIdleTime } from '../../lib/policy/built-in-rules.ts';
+import { seal, withClaim } from '../../lib/fence/transitions.ts';
+import { minimumIdleTime } from '../../lib/policy/rules/built-in.ts';
 import { holdOf, many } from '../support/records.ts';
 import { down, hang, world } from '../support/world.ts';
 

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { triggerOf } from '../../lib/reconciler/notices.ts';
+import { triggerOf } from '../../lib/reconciler/events.ts';
 import { holdOf } from '../support/records.ts';
 import { fleet, HOOK, staged } from './rig.ts';
 

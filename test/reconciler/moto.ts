@@ -8,12 +8,12 @@ import { EC2 } from '@aws-sdk/client-ec2';
 import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { ec2 } from '../../lib/aws/ec2.ts';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
+import { persist } from '../../lib/custom-resources/response.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
-import { listen } from '../../lib/local/servers.ts';
-import { reconcile } from '../../lib/reconciler/reconcile.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
+import { reconcile } from '../../lib/reconciler/pass.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
-import { persist } from '../../lib/stack/custom-resource.ts';
 import { GROUP, recordOf } from '../support/records.ts';
 
 Object.assign(process.env, loopbackEnvironment());

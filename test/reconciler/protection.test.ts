@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { withClaim } from '../../lib/core/transitions.ts';
-import { labelled } from '../../lib/policy/built-in-rules.ts';
+import { withClaim } from '../../lib/fence/transitions.ts';
+import { labelled } from '../../lib/policy/rules/built-in.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
 import { ZONES } from '../scenarios/scene.ts';
 import { fleet, HOOK, staged } from './rig.ts';

@@ -1,6 +1,6 @@
 import { instanceArn } from '../../lib/core/names.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
-import { seal } from '../../lib/core/transitions.ts';
+import { seal } from '../../lib/fence/transitions.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';

@@ -2,7 +2,7 @@ import { describe, expect, test, vi } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, UNKNOWN_GRACE_MS } from '../../lib/core/timing.ts';
-import { defaultOrder, oldestLaunchTemplate } from '../../lib/policy/built-in-rules.ts';
+import { defaultOrder, oldestLaunchTemplate } from '../../lib/policy/rules/built-in.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
 import { holdOf } from '../support/records.ts';
 import { fleet, HOOK, RETAINING, staged } from './rig.ts';

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { OTHER_BREAKS } from '../sim/other-breaks.ts';
+import { OTHER_BREAKS } from '../faults/other-breaks.ts';
 import { ROOT } from '../support/processes.ts';
 import { BREAKS } from './breaks.ts';
 

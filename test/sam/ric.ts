@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { text } from 'node:stream/consumers';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 
 /**
  * One invocation under Lambda's own runtime client, through a Runtime API on loopback.

@@ -38,5 +38,5 @@ if (!existsSync(join(installed, 'rapid-client.node'))) install();
 
 const env = { ...loopbackEnvironment(), PATH: pathWithStandIn(folder), STAND_IN_RIC: join(installed, 'index.mjs') };
 console.log(`"sam" below is a stand-in with no container. It runs the template's asset under ${RIC}.`);
-const args = [join(root, '.tools', 'sam', 'main.ts'), ...process.argv.slice(2)];
+const args = [join(root, 'scripts', 'sam', 'main.ts'), ...process.argv.slice(2)];
 process.exitCode = spawnSync(process.execPath, args, { env, stdio: 'inherit' }).status ?? 1;

@@ -3,14 +3,14 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { invokeArguments, synthesize } from '../../.tools/sam/programs.ts';
-import { policyIn } from '../../.tools/sam/template.ts';
-import { judge } from '../../.tools/sam/verdict.ts';
 import { CAUSES } from '../../lib/core/names.ts';
 import { readBridge, startRelay } from '../../lib/local/containers.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 import { parseRequest } from '../../lib/policy/request.ts';
+import { invokeArguments, synthesize } from '../../scripts/sam/programs.ts';
+import { policyIn } from '../../scripts/sam/template.ts';
+import { judge } from '../../scripts/sam/verdict.ts';
 import { idlefence, usersOwnSettings } from '../local/cli.ts';
 import { ROOT, scratchFolder, startNode } from '../support/processes.ts';
 import { pathWithStandIn } from './path.ts';
@@ -35,7 +35,7 @@ function variant(name, edit) {
 }
 
 async function sam(args, env) {
-  const run = startNode(['.tools/sam/main.ts', ...args], { ...loopbackEnvironment(), PATH, ...env });
+  const run = startNode(['scripts/sam/main.ts', ...args], { ...loopbackEnvironment(), PATH, ...env });
   return { status: await run.closed, out: run.out, err: run.err.join('\n') };
 }
 

@@ -1,7 +1,7 @@
 // Auto Scaling's wire protocol on loopback, for tests that use the real SDK. It stores groups, and scales nothing:
 // for that, `serveModel` in model-server.ts puts the model behind it.
 import { LOCAL_ACCOUNT, LOCAL_REGION, ROLE_ARN } from '../../lib/local/environment.ts';
-import { invalid, perform, refusal, startQueryServer } from '../../lib/local/query-server.ts';
+import { invalid, perform, refusal, startQueryServer } from '../../lib/local/servers/query-server.ts';
 
 export { ROLE_ARN, refusal };
 export const functionArn = (name) => `arn:aws:lambda:${LOCAL_REGION}:${LOCAL_ACCOUNT}:function:${name}`;

@@ -6,8 +6,8 @@ import { createTable } from '../../lib/aws/create-table.ts';
 import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
 import { isTransient } from '../../lib/core/errors.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
-import { startMetadata } from '../../lib/local/metadata-server.ts';
-import { startDynamoDb, startSqs } from '../../lib/local/servers.ts';
+import { startDynamoDb, startSqs } from '../../lib/local/servers/emulators.ts';
+import { startMetadata } from '../../lib/local/servers/metadata-server.ts';
 import { startProxy } from './proxy.ts';
 import { arnOf, GROUP, recordOf } from './records.ts';
 

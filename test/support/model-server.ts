@@ -1,4 +1,4 @@
-import { modelActions } from '../../lib/local/model-actions.ts';
+import { modelActions } from '../../lib/local/servers/model-actions.ts';
 
 /** Puts a group of the model, and its machines in EC2, behind a server from `startAutoScaling`. */
 export function serveModel(server, model) {

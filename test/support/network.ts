@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { connect, createServer as createTcpServer } from 'node:net';
 import { pipeline } from 'node:stream';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 
 /** Passes TCP connections on to the loopback server at `target`, and counts them. */
 export async function startRoute(target, whenDone) {

@@ -1,6 +1,6 @@
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
-import { listen } from '../../lib/local/servers.ts';
+import { listen } from '../../lib/local/servers/emulators.ts';
 
 export const awsError = (type, status = 400) => ({ status, body: { __type: type, message: `${type} from the proxy` } });
 export const never = () => new Promise(() => {});

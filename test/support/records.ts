@@ -1,6 +1,6 @@
 import { instanceArn } from '../../lib/core/names.ts';
 import { silenceMsFor } from '../../lib/core/timing.ts';
-import { heartbeat, seal, withClaim, withHold } from '../../lib/core/transitions.ts';
+import { heartbeat, seal, withClaim, withHold } from '../../lib/fence/transitions.ts';
 import { LOCAL_ACCOUNT, LOCAL_REGION } from '../../lib/local/environment.ts';
 
 export const GROUP = 'workers';

@@ -2,15 +2,15 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { agentApi } from '../../lib/agent/api.ts';
-import { AgentClient } from '../../lib/agent/client.ts';
-import { Guests } from '../../lib/agent/guests.ts';
-import { HeldCommand } from '../../lib/agent/held-command.ts';
-import { LONGEST_WAIT_MS } from '../../lib/agent/protocol.ts';
-import { listenPrivately } from '../../lib/agent/socket.ts';
-import { withClaim } from '../../lib/core/transitions.ts';
-import { Fence } from '../../lib/worker/fence.ts';
-import { thisHost } from '../../lib/worker/host.ts';
+import { TableHoldKeeper } from '../../lib/fence/table-hold-keeper.ts';
+import { withClaim } from '../../lib/fence/transitions.ts';
+import { agentApi } from '../../lib/host/agent/api.ts';
+import { AgentClient } from '../../lib/host/agent/client.ts';
+import { ClientHolds } from '../../lib/host/agent/client-holds.ts';
+import { HeldCommand } from '../../lib/host/agent/hold-command.ts';
+import { LONGEST_WAIT_MS } from '../../lib/host/agent/protocol.ts';
+import { listenPrivately } from '../../lib/host/agent/socket.ts';
+import { thisHost } from '../../lib/host/process/proof.ts';
 import { InstanceWatch } from '../../lib/worker/instance-watch.ts';
 import { eventually, scratchFolder } from '../support/processes.ts';
 import { identityOf } from '../support/records.ts';
@@ -26,7 +26,7 @@ async function startAgent({ uid = USER, targetState = 'InService' } = {}) {
   const instance = new InstanceWatch(services);
   await instance.start(5000);
   const settings = { identity: identityOf('i-1'), holdId: 'agent', source: 'agent', heartbeatMs: 20_000 };
-  const fence = new Fence(services, settings, instance);
+  const fence = new TableHoldKeeper(services, settings, instance);
   await fence.start();
 
   const waits = new Set();
@@ -40,7 +40,7 @@ async function startAgent({ uid = USER, targetState = 'InService' } = {}) {
   const server = await listenPrivately(
     socket,
     undefined,
-    agentApi(fence, new Guests(fence, services), { ...services, clock: { after } }),
+    agentApi(fence, new ClientHolds(fence, services), { ...services, clock: { after } }),
   );
   onTestFinished(() => void server.close().closeAllConnections());
   return { w, fence, server, socket, waits, client: new AgentClient(socket) };

@@ -2,12 +2,12 @@ import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:f
 import { dirname, join } from 'node:path';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
-import { commandHandler } from '../../lib/worker/command.ts';
-import { ProgramMissing } from '../../lib/worker/job.ts';
-import { JobFiles } from '../../lib/worker/job-files.ts';
-import { JobPipes } from '../../lib/worker/job-pipes.ts';
-import { NoticeBoard } from '../../lib/worker/notice.ts';
-import { standardStreams } from '../../lib/worker/standard-streams.ts';
+import { commandHandler } from '../../lib/host/process/command.ts';
+import { JobFiles } from '../../lib/host/process/job-files.ts';
+import { JobPipes } from '../../lib/host/process/job-pipes.ts';
+import { standardStreams } from '../../lib/host/process/standard-streams.ts';
+import { JobNotices } from '../../lib/worker/notice.ts';
+import { ProgramMissing } from '../../lib/worker/queue/job.ts';
 import { scratchFolder } from '../support/processes.ts';
 import { world } from '../support/world.ts';
 
@@ -33,7 +33,7 @@ function start(words, { notice, ...parts } = {}) {
     leftContainers: { add() {} },
     log: ({ event }) => events.push(event),
   });
-  const board = new NoticeBoard();
+  const board = new JobNotices();
   board.post(notice);
   const handOver = vi.fn();
   const job = { id: 'j', body: 'body', attempt: 1, sentAt: 0, attributes: {} };

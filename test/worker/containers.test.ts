@@ -4,17 +4,17 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, test, vi } from 'vitest';
 import { HOUR } from '../../lib/core/timing.ts';
-import { Activity } from '../../lib/worker/activity.ts';
-import { containersIn, describeContainers } from '../../lib/worker/containers.ts';
-import { LeftContainers } from '../../lib/worker/left-containers.ts';
-import { Leftovers } from '../../lib/worker/leftovers.ts';
-import { isRunning, readProc, scan, statusOf } from '../../lib/worker/processes.ts';
-import { leftoverCheck } from '../../lib/worker/sole-process.ts';
+import { containersIn, describeContainers } from '../../lib/host/process/containers.ts';
+import { LeftContainers } from '../../lib/host/process/left-containers.ts';
+import { Leftovers } from '../../lib/host/process/leftovers.ts';
+import { isRunning, readProc, scan, statusOf } from '../../lib/host/process/proc.ts';
+import { leftoverCheck } from '../../lib/host/process/sole-process.ts';
+import { JobStats } from '../../lib/worker/job-stats.ts';
 import { scratchFolder } from '../support/processes.ts';
 import { holdOf } from '../support/records.ts';
 import { world } from '../support/world.ts';
 
-vi.mock('../../lib/worker/processes.ts', { spy: true });
+vi.mock('../../lib/host/process/proc.ts', { spy: true });
 
 const [OURS, ANOTHER] = ['a', 'b'].map((digit) => digit.repeat(20));
 const RUN = `idlefence-${OURS}-1`;
@@ -99,7 +99,7 @@ test.each([
 
 test('a container that stays for an hour counts as a running job, whose age can raise an alarm', async () => {
   const w = world();
-  const activity = new Activity(w);
+  const activity = new JobStats(w);
   const end = startContainer('no /eager_turing');
   await new LeftContainers({ pin: () => () => {}, activity }, { ...w, log() {} }).add(
     containersIn(processes),

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
-import { isFailing } from '../../lib/core/record.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { ProgramMissing } from '../../lib/worker/job.ts';
+import { isFailing } from '../../lib/fence/record.ts';
+import { ProgramMissing } from '../../lib/worker/queue/job.ts';
 import { denied, hang, world } from '../support/world.ts';
 
 const fail = () => Promise.reject(new Error('no'));

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
-import { isHeld } from '../../lib/core/record.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { withClaim, withHold } from '../../lib/core/transitions.ts';
+import { isHeld } from '../../lib/fence/record.ts';
+import { withClaim, withHold } from '../../lib/fence/transitions.ts';
 import { holdOf } from '../support/records.ts';
 import { down, world } from '../support/world.ts';
 

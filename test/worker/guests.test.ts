@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { Guests, MOST_HOLDS } from '../../lib/agent/guests.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
+import { ClientHolds, MOST_HOLDS } from '../../lib/host/agent/client-holds.ts';
 import { IMAGINARY_HOST } from '../../lib/sim/imaginary.ts';
-import { standGuard } from '../../lib/worker/station.ts';
+import { withHoldKeeper } from '../../lib/worker/station.ts';
 import { holdOf, identityOf } from '../support/records.ts';
 import { down, world } from '../support/world.ts';
 
@@ -20,9 +20,9 @@ async function startAgent(w, gone = new Set(), cleanUp) {
     source: 'agent',
     draining: new AbortController().signal,
   };
-  void standGuard(services, { heartbeatMs: 20_000 }, post, async (fence) => {
+  void withHoldKeeper(services, { heartbeatMs: 20_000 }, post, async (fence) => {
     agent.fence = fence;
-    agent.guests = new Guests(fence, services);
+    agent.guests = new ClientHolds(fence, services);
     await fence.sync();
     await agent.stop.promise;
   });

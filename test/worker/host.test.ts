@@ -2,8 +2,8 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { thisHost } from '../../lib/worker/host.ts';
-import { nameOf, nextScan } from '../../lib/worker/processes.ts';
+import { nameOf, nextScan } from '../../lib/host/process/proc.ts';
+import { thisHost } from '../../lib/host/process/proof.ts';
 import { alive, eventually } from '../support/processes.ts';
 import { holdOf } from '../support/records.ts';
 

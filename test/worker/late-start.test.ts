@@ -1,9 +1,9 @@
 // A job starts only while its message is hidden. Afterwards another worker may have it, or the next of its FIFO group.
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
-import { isHeld } from '../../lib/core/record.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { JobDeclined } from '../../lib/worker/job.ts';
+import { isHeld } from '../../lib/fence/record.ts';
+import { JobDeclined } from '../../lib/worker/queue/job.ts';
 import { down, world } from '../support/world.ts';
 
 const FIFO = { fifo: true, maxReceives: 5 };

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
-import { isHeld } from '../../lib/core/record.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
+import { isHeld } from '../../lib/fence/record.ts';
 import { down, hang, world } from '../support/world.ts';
 
 const terminate = (worker) => Object.assign(worker, { targetState: async () => 'Terminated' });

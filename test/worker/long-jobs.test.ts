@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
-import { isHeld, oldestJobStart } from '../../lib/core/record.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
+import { isHeld, oldestJobStart } from '../../lib/fence/record.ts';
 import { switchableClock } from '../../lib/sim/auto-scaling/timers.ts';
 import { denied, down, hang, world } from '../support/world.ts';
 

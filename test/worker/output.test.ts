@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { Output, STALL_MS } from '../../lib/worker/output.ts';
+import { Output, STALL_MS } from '../../lib/host/process/output.ts';
 import { world } from '../support/world.ts';
 
 const reader = vi.hoisted(() => ({}));

@@ -1,8 +1,8 @@
 // AWS sometimes refuses a request that it accepts a moment later. That must cost no job, no receive and no worker.
 import { describe, expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
-import { isHeld } from '../../lib/core/record.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
+import { isHeld } from '../../lib/fence/record.ts';
 import { denied, down, world } from '../support/world.ts';
 
 const failing = (fault) => () => Promise.reject(new ServiceError(fault, fault));

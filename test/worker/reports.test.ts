@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
-import { labelsOf } from '../../lib/core/record.ts';
 import { readWorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
+import { labelsOf } from '../../lib/fence/record.ts';
 import { tryJob } from '../../lib/testing.ts';
 import { world } from '../support/world.ts';
 

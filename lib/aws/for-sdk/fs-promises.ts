@@ -1,4 +1,4 @@
-// The bundles give the AWS SDK this in place of node:fs/promises. See .tools/bundling.ts.
+// The bundles give the AWS SDK this in place of node:fs/promises. See scripts/bundling.ts.
 import { readFileSync } from 'node:fs';
 
 /** The SDK reads small config and token files to refresh credentials. That must not wait for one of libuv's threads. */

@@ -1,4 +1,4 @@
-// The bundles give the AWS SDK this in place of node:http. See .tools/bundling.ts.
+// The bundles give the AWS SDK this in place of node:http. See scripts/bundling.ts.
 import {
   Agent,
   type ClientRequest,

@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import { dirname, extname, isAbsolute, join } from 'node:path';
+import { BUILT_IN, DEFAULT_SCENARIOS } from '../../compare/built-in.ts';
+import type { Conventions } from '../../compare/cells.ts';
+import { parseJobs } from '../../compare/jobs-csv.ts';
+import { readScenario, type Scenario } from '../../compare/scenario.ts';
 import { SettingError } from '../../core/errors.ts';
 import { readJson, readText } from '../../local/event-file.ts';
-import { BUILT_IN, DEFAULT_SCENARIOS } from '../../sim/compare/built-in.ts';
-import type { Conventions } from '../../sim/compare/cells.ts';
-import { parseJobs } from '../../sim/compare/jobs-csv.ts';
-import { readScenario, type Scenario } from '../../sim/compare/scenario.ts';
 
 const JOBS_FILE = { noun: 'file of jobs', megabytes: 50 };
 const SCENARIO_FILE = { noun: 'scenario', megabytes: 1 };

@@ -1,8 +1,8 @@
 // Runs the trials that it is sent, one at a time.
 import { Console } from 'node:console';
 import { parentPort, workerData } from 'node:worker_threads';
-import { type Finding, findingOf, type Task } from '../../sim/compare/comparison.ts';
-import { runTrial } from '../../sim/compare/trial.ts';
+import { type Finding, findingOf, type Task } from '../../compare/comparison.ts';
+import { runTrial } from '../../compare/trial.ts';
 import { loadRules } from './rules.ts';
 
 /** The share of the trial that is done, until its finding is. */

@@ -2,9 +2,9 @@ import { on } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { sort, sum } from 'd3-array';
+import type { Finding, Task } from '../../compare/comparison.ts';
 import { messageOf, SettingError } from '../../core/errors.ts';
 import { BUILT } from '../../local/built-files.ts';
-import type { Finding, Task } from '../../sim/compare/comparison.ts';
 import type { ThreadMessage } from './thread.ts';
 
 const MOST_THREADS = 16;

@@ -1,0 +1,77 @@
+import { Duration } from 'aws-cdk-lib';
+import {
+  type Alarm,
+  AlarmStatusWidget,
+  Dashboard,
+  GraphWidget,
+  type GraphWidgetProps,
+  type Metric,
+  Stats,
+} from 'aws-cdk-lib/aws-cloudwatch';
+import type { Construct } from 'constructs';
+import { FLEET_METRICS, METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
+import { SECOND } from '../../lib/core/timing.ts';
+import { DEADLINE_MS } from '../../lib/policy/call.ts';
+import { SLOW_CALL_MS, type Watched } from './alarms.ts';
+
+const FULL_WIDTH = 24;
+
+/** The alarms, then the fleet as the reconciler sees it, then the policy's calls. */
+export function dashboard(scope: Construct, id: string, watched: Watched, alarms: readonly Alarm[]): Dashboard {
+  const { guards, alias, metric } = watched;
+  const by =
+    (statistic: string) =>
+    (...names: string[]): Metric[] =>
+      names.map((name) => metric(name, { statistic }));
+  const [sums, peaks, means] = [by(Stats.SUM), by(Stats.MAXIMUM), by(Stats.AVERAGE)];
+  const graph = (title: string, left: Metric[], props?: GraphWidgetProps): GraphWidget =>
+    new GraphWidget({ title, left, width: FULL_WIDTH / 3, leftYAxis: { min: 0 }, ...props });
+  const { idle, busy, cordoned, claimed, silent, unknown, orphaned } = FLEET_METRICS;
+  const { failing, overdue, retained, oldestJob, aboveDesired, missing, faults } = FLEET_METRICS;
+
+  const shadow = [
+    graph('Jobs killed, and those that idlefence would have saved', sums(...Object.values(SHADOW_METRICS)), {
+      width: FULL_WIDTH,
+    }),
+  ];
+  const fleet = [
+    graph('Instances', means(busy, idle, cordoned, claimed, silent, unknown, orphaned), { stacked: true }),
+    graph('The oldest running job, and time above desired capacity', peaks(oldestJob, aboveDesired), {
+      leftAnnotations: [{ value: guards.longestJobMs / SECOND, label: 'longestJob' }],
+    }),
+    graph('What needs a person', peaks(silent, unknown, orphaned, failing, overdue, retained, missing, faults)),
+  ];
+  const policy = [
+    graph('What the policy is asked, and gives', [
+      ...peaks(METRICS.wanted, METRICS.cordoned, METRICS.inDoubt),
+      ...sums(METRICS.returned),
+    ]),
+    graph(
+      'Time to answer',
+      [Stats.p(50), Stats.p(90), Stats.MAXIMUM].map((statistic) =>
+        alias.metricDuration({ statistic, label: statistic }),
+      ),
+      {
+        leftAnnotations: [
+          { value: SLOW_CALL_MS, label: 'Alarm' },
+          { value: DEADLINE_MS, label: 'The policy gives up' },
+        ],
+      },
+    ),
+    graph('Failed calls, and a refresh at risk', [
+      ...sums(METRICS.faults),
+      alias.metricErrors(),
+      alias.metricThrottles(),
+      ...peaks(METRICS.refreshAtRisk),
+    ]),
+  ];
+  return new Dashboard(scope, id, {
+    defaultInterval: Duration.hours(12),
+    widgets: [
+      [new AlarmStatusWidget({ title: 'Alarms', alarms: [...alarms], width: FULL_WIDTH })],
+      ...(guards.shadow ? [shadow] : []),
+      fleet,
+      ...(guards.policy ? [policy] : []),
+    ],
+  });
+}

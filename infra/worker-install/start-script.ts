@@ -1,0 +1,91 @@
+import { type Duration, Fn, Token, Tokenization } from 'aws-cdk-lib';
+import type { Construct } from 'constructs';
+import { quote } from 'shlex';
+import { readSetting, type SettingName } from '../../lib/core/settings.ts';
+import { envName } from '../../lib/core/spelling.ts';
+import { checked, refuse } from '../checks/synth.ts';
+import type { WorkerProps } from './worker-props.ts';
+
+type Setting = Exclude<keyof WorkerProps, 'command' | 'program' | 'files' | 'environment'>;
+
+const KINDS = {
+  concurrency: 'plain',
+  jobTimeout: 'duration',
+  stopGrace: 'duration',
+  retryDelay: 'duration',
+  visibility: 'duration',
+  heartbeat: 'duration',
+  pollWait: 'duration',
+  labels: 'labels',
+  cleanup: 'plain',
+} as const satisfies Record<Setting, string> & Partial<Record<SettingName, string>>;
+
+export function millisecondsOf(scope: Construct, name: string, duration: Duration): number {
+  if (typeof duration?.toMilliseconds !== 'function' || duration.isUnresolved()) {
+    refuse(scope, `${name} must be a Duration that is known at synth, such as Duration.minutes(5).`);
+  }
+  return duration.toMilliseconds();
+}
+
+function labelsText(scope: Construct, given: unknown): string {
+  const labels = checked(scope, () => readSetting('labels', given, {})) ?? {};
+  const pairs = Object.entries(labels).map(([key, value]) => `${key}=${value}`);
+  const unfit = pairs.find((pair) => /,|^[^=]*=\s|\s$/.test(pair));
+  if (unfit) {
+    refuse(scope, `worker.labels has ${JSON.stringify(unfit)}. Use values with no comma, and no space at either end.`);
+  }
+  return pairs.join(',');
+}
+
+function textOf(scope: Construct, name: Setting, value: unknown): string {
+  if (KINDS[name] === 'duration') return `${millisecondsOf(scope, `worker.${name}`, value as Duration) / 1000}s`;
+  return KINDS[name] === 'labels' ? labelsText(scope, value) : `${value}`;
+}
+
+/** The worker's settings as variables, checked as the worker will check them. */
+function settingsOf(scope: Construct, given: Pick<WorkerProps, Setting>): Record<string, string> {
+  const variables: Record<string, string> = {};
+  for (const [name, value] of Object.entries(given) as [Setting, unknown][]) {
+    if (!Object.hasOwn(KINDS, name)) refuse(scope, `There is no prop worker.${name}.`);
+    if (value === undefined) continue;
+    const text = textOf(scope, name, value);
+    if (!Token.isUnresolved(value)) checked(scope, () => readSetting(name, text, {}));
+    variables[envName(name)] = typeof value === 'number' ? Tokenization.stringifyNumber(value) : text;
+  }
+  return variables;
+}
+
+/** One word of a shell. CloudFormation escapes the quotes in a value that is known only at deployment. */
+function word(text: string): string {
+  return quote(Token.isUnresolved(text) ? Fn.join("'\\''", Fn.split("'", text)) : text);
+}
+
+const isWords = (list: unknown): list is string[] =>
+  Array.isArray(list) && Boolean(list[0]) && list.every((item) => typeof item === 'string' && !item.includes('\0'));
+
+/** The lines of `/etc/idlefence/start`, which the unit runs. `fixed` holds the variables that the fence sets. */
+export function startScript(scope: Construct, props: WorkerProps, fixed: Readonly<Record<string, string>>): string[] {
+  const { command, program, files: _files, environment = {}, ...settings } = props;
+  const words = command ?? program;
+  if (!isWords(words) || (command && program)) {
+    refuse(scope, "Give either worker.command or worker.program, as a list of words such as ['bash', 'job.sh'].");
+  }
+  if (command && !fixed[envName('queueUrl')]) refuse(scope, 'worker.command takes its jobs from a queue. Give queue.');
+  const reserved = ['table', 'queueUrl', 'group', ...Object.keys(KINDS)].map(envName);
+  for (const [name, value] of Object.entries(environment)) {
+    if (reserved.includes(name))
+      refuse(scope, `The fence sets ${name} from its props. Remove it from worker.environment.`);
+    if (!/^[a-z_]\w*$/i.test(name) || !isWords([name, value])) {
+      refuse(
+        scope,
+        `worker.environment has ${JSON.stringify(name)}. Use names of letters, digits and _, and text values.`,
+      );
+    }
+  }
+  const own = Object.entries({ ...settingsOf(scope, settings), ...environment });
+  return [
+    ...Object.entries(fixed).map(([name, value]) => `export ${name}=${quote(value)}`),
+    ...own.map(([name, value]) => `export ${name}=${word(value)}`),
+    `exec ${command ? 'idlefence run -- ' : ''}${words.map(word).join(' ')}`,
+  ];
+}

@@ -1,0 +1,51 @@
+// idlefence as a strategy: the shipped policy and the shipped worker, with their default settings.
+import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
+import type { Store } from '../core/ports.ts';
+import { readWorkerSettings } from '../core/settings.ts';
+import { callPolicy, DEADLINE_MS } from '../policy/call.ts';
+import { parseRequest } from '../policy/request.ts';
+import { Machine } from '../sim/machine.ts';
+import { MemoryStore } from '../sim/memory-store.ts';
+import type { Network } from './network.ts';
+import type { Strategy, StrategyContext } from './strategy.ts';
+
+/** A record fits in one unit. Moving it in the index takes a write to remove it and another to add it. */
+function billedStore(network: Network): Store {
+  const store = new MemoryStore();
+  const positions = new Map<string, string | undefined>();
+  function call<Result>(item: 'read' | 'write', units: number, send: () => Promise<Result>): Promise<Result> {
+    network.charge(item, units);
+    return network.call('dynamodb', send);
+  }
+  return {
+    get: (arns) => call('read', arns.length, () => store.get(arns)),
+    list: (range, limit) => call('read', 1, () => store.list(range, limit)),
+    remove: (arn, expected) => call('write', 1, () => store.remove(arn, expected)),
+    async swap(next, expected) {
+      const swapped = await call('write', 1, () => store.swap(next, expected));
+      const before = positions.get(next.arn);
+      if (swapped && before !== next.position) {
+        network.charge('write', [before, next.position].filter(Boolean).length);
+        positions.set(next.arn, next.position);
+      }
+      return swapped;
+    },
+  };
+}
+
+export function fenced({ runtime, network, slots, rules, runs }: StrategyContext): Strategy {
+  const store = billedStore(network);
+  const queueUrl = 'https://sqs.invalid/0/jobs';
+  const settings = readWorkerSettings({ table: 'simulated', queueUrl, concurrency: slots }, {});
+
+  async function policy(event: AutoScalingScaleInEvent): Promise<AutoScalingScaleInResult> {
+    const parsed = parseRequest(event);
+    if (parsed.kind === 'malformed') throw new Error(parsed.problem);
+    const { chosen } = await callPolicy(parsed.request, rules, { ...runtime, store }, DEADLINE_MS);
+    return { InstanceIDs: [...chosen.keys()] };
+  }
+  return {
+    group: { policy: (event) => network.call('lambda', () => policy(event)) },
+    boot: (instance, queue) => new Machine(instance, { runtime, store, queue, settings, runs }),
+  };
+}

@@ -1,0 +1,124 @@
+// From what happened in a trial to its figures. Pure, and the same for every strategy.
+import { mean, quantile, sum } from 'd3-array';
+import type { RefreshStatus } from '../sim/auto-scaling/refresh.ts';
+import type { Usage } from './network.ts';
+import type { Workload } from './workload.ts';
+
+export interface Span {
+  readonly from: number;
+  readonly to: number;
+}
+
+export interface Run extends Span {
+  /** Positions among the arrivals and the instances. */
+  readonly job: number;
+  readonly instance: number;
+  readonly killed: boolean;
+}
+
+export interface History {
+  readonly workload: Workload;
+  /** Billed from the launch until the machine is off. */
+  readonly instances: readonly Span[];
+  /** In the order of their starts. */
+  readonly runs: readonly Run[];
+  readonly usage: Usage;
+  readonly refresh?: { readonly status: RefreshStatus['status']; readonly tookMs: number };
+}
+
+export interface Level extends Span {
+  readonly billed: number;
+  readonly desired: number;
+}
+
+export interface Figures extends Pick<History, 'usage' | 'refresh'> {
+  readonly jobs: number;
+  readonly killed: number;
+  /** Jobs that were started again although an earlier run was still going, or had finished. */
+  readonly runTwice: number;
+  readonly lostMs: number;
+  readonly surplusMs: number;
+  readonly floorMs: number;
+  readonly meanWaitMs: number;
+  readonly p99WaitMs: number;
+  /** The mean over the drops in desired capacity. One that was never reached counts until the end. */
+  readonly toDesiredMs?: number;
+  readonly reached: boolean;
+}
+
+export function levelsOf({ instances, workload }: Pick<History, 'instances' | 'workload'>): Level[] {
+  const events: { at: number; by?: number; capacity?: number }[] = [
+    ...workload.desired,
+    ...instances.flatMap(({ from, to }) => [
+      { at: from, by: 1 },
+      { at: to, by: -1 },
+    ]),
+  ].sort((a, b) => a.at - b.at);
+  let [billed, desired] = [0, 0];
+  return events.flatMap(({ at, by = 0, capacity }, index) => {
+    billed += by;
+    desired = capacity ?? desired;
+    const to = events[index + 1]?.at ?? workload.to;
+    return to > at ? { from: at, to, billed, desired } : [];
+  });
+}
+
+export const surplusOf = (levels: readonly Level[]): number =>
+  sum(levels, ({ from, to, billed, desired }) => Math.max(0, billed - desired) * (to - from));
+
+/**
+ * The surplus that could not be avoided without a kill. An instance is billed until the jobs that it had at the last
+ * change of the desired capacity have ended, so whatever number of those is above that capacity is surplus.
+ */
+export function floorOf({ runs, workload }: Pick<History, 'runs' | 'workload'>): number {
+  const freeAt = new Map<number, number>();
+  let next = 0;
+  return sum(workload.desired, ({ at, capacity }, index) => {
+    for (let run = runs[next]; run && run.from <= at; run = runs[++next]) {
+      freeAt.set(run.instance, Math.max(run.to, freeAt.get(run.instance) ?? 0));
+    }
+    for (const [instance, time] of freeAt) if (time <= at) freeAt.delete(instance);
+    const until = workload.desired[index + 1]?.at ?? workload.to;
+    const beyondCapacity = [...freeAt.values()].sort((a, b) => b - a).slice(capacity);
+    return sum(beyondCapacity, (time) => Math.min(time, until) - at);
+  });
+}
+
+/** The retry of a killed job does not count: it is the kill that is reported. */
+function runTwiceIn(runs: readonly Run[]): number {
+  const neededFrom = new Map<number, number>();
+  const twice = new Set<number>();
+  for (const { job, from, to, killed } of runs) {
+    const needed = neededFrom.get(job) ?? from;
+    if (from < needed) twice.add(job);
+    neededFrom.set(job, Math.max(needed, killed ? to : Number.POSITIVE_INFINITY));
+  }
+  return twice.size;
+}
+
+export function measure(history: History): Figures {
+  const { workload, runs, usage, refresh } = history;
+  const { arrivals, desired, from, to } = workload;
+  const levels = levelsOf(history);
+  const killed = runs.filter((run) => run.killed);
+  const firstStarts = new Map(runs.toReversed().map((run) => [run.job, run.from]));
+  const waits = arrivals.flatMap(({ at }, job) => (at < from ? [] : (firstStarts.get(job) ?? to) - at));
+
+  const drops = desired.filter(({ capacity }, index) => capacity < (desired[index - 1]?.capacity ?? 0));
+  const met = levels.filter((level) => level.billed <= level.desired);
+  const tookMs = drops.map(({ at }) => (met.find((level) => level.from >= at)?.from ?? to) - at);
+  return {
+    usage,
+    refresh,
+    jobs: waits.length,
+    killed: killed.length,
+    runTwice: runTwiceIn(runs),
+    lostMs: sum(killed, (run) => run.to - run.from),
+    surplusMs: surplusOf(levels),
+    floorMs: floorOf(history),
+    meanWaitMs: mean(waits) ?? 0,
+    p99WaitMs: quantile(waits, 0.99) ?? 0,
+    toDesiredMs: mean(tookMs),
+    reached: (met.at(-1)?.from ?? 0) >= (drops.at(-1)?.at ?? 0),
+  };
+}

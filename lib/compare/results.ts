@@ -1,0 +1,113 @@
+// The figures of many trials, as rows.
+import { flatGroup, mean, min, rollup, sum } from 'd3-array';
+import { HOUR, SECOND } from '../core/timing.ts';
+import type { Figures } from './measure.ts';
+import type { Service } from './network.ts';
+import type { StrategyName } from './strategy.ts';
+
+export interface Measured extends Figures {
+  readonly scenario: string;
+  readonly strategy: StrategyName;
+  readonly seed: number;
+}
+
+/** Counts of jobs and of seeds are totals. Every other figure is the mean of the seeds. */
+export interface Result {
+  readonly scenario: string;
+  readonly strategy: StrategyName;
+  readonly seeds: number;
+  readonly jobs: number;
+  readonly jobsKilled: number;
+  /** Jobs that were started again although an earlier run was still going, or had finished. */
+  readonly jobsRunTwice: number;
+  readonly workLostHours: number;
+  readonly surplusInstanceHours: number;
+  readonly queueWaitSeconds: number;
+  readonly queueWaitP99Seconds: number;
+  readonly timeToDesiredSeconds: number | null;
+  /** Seeds that ended before the last drop was met. Their surplus and their time are understated. */
+  readonly seedsAboveDesired: number;
+  readonly refresh: { readonly succeeded: number; readonly failed: number; readonly hours: number | null } | null;
+  readonly apiCalls: number;
+  readonly apiCallsByService: Record<Service, number>;
+  readonly apiCostDollars: number;
+}
+
+const rounded = (value: number): number => Number(value.toPrecision(6));
+
+/** The oracle is credited with the lowest floor of any strategy that killed nothing, so none of those can be below it. */
+function withBound(trials: readonly Measured[]): Measured[] {
+  const floors = rollup(
+    trials.filter(({ killed }) => killed === 0),
+    (harmless) => min(harmless, ({ floorMs }) => floorMs),
+    ({ seed }) => seed,
+  );
+  return trials.map((one) => (one.strategy === 'oracle' ? { ...one, surplusMs: floors.get(one.seed) ?? 0 } : one));
+}
+
+function resultOf(scenario: string, strategy: StrategyName, trials: readonly Measured[]): Result {
+  function meanOf(figure: (one: Measured) => number | undefined, unit = 1): number | null {
+    const value = mean(trials, figure);
+    return value === undefined ? null : rounded(value / unit);
+  }
+  const calls = (service: Service): number => Math.round(meanOf(({ usage }) => usage.calls[service]) ?? 0);
+  const byService = {
+    dynamodb: calls('dynamodb'),
+    sqs: calls('sqs'),
+    lambda: calls('lambda'),
+    autoScaling: calls('autoScaling'),
+  };
+  const ended = (status: string): number => trials.filter(({ refresh }) => refresh?.status === status).length;
+  const refreshHours = meanOf(({ refresh }) => (refresh?.status === 'Successful' ? refresh.tookMs : undefined), HOUR);
+  return {
+    scenario,
+    strategy,
+    seeds: trials.length,
+    jobs: sum(trials, ({ jobs }) => jobs),
+    jobsKilled: sum(trials, ({ killed }) => killed),
+    jobsRunTwice: sum(trials, ({ runTwice }) => runTwice),
+    workLostHours: meanOf(({ lostMs }) => lostMs, HOUR) ?? 0,
+    surplusInstanceHours: meanOf(({ surplusMs }) => surplusMs, HOUR) ?? 0,
+    queueWaitSeconds: meanOf(({ meanWaitMs }) => meanWaitMs, SECOND) ?? 0,
+    queueWaitP99Seconds: meanOf(({ p99WaitMs }) => p99WaitMs, SECOND) ?? 0,
+    timeToDesiredSeconds: meanOf(({ toDesiredMs }) => toDesiredMs, SECOND),
+    seedsAboveDesired: trials.filter(({ reached }) => !reached).length,
+    refresh: trials[0]?.refresh
+      ? { succeeded: ended('Successful'), failed: ended('Failed'), hours: refreshHours }
+      : null,
+    apiCalls: sum(Object.values(byService)),
+    apiCallsByService: byService,
+    apiCostDollars: meanOf(({ usage }) => usage.dollars) ?? 0,
+  };
+}
+
+export function resultsOf(trials: readonly Measured[]): Result[] {
+  return flatGroup(trials, ({ scenario }) => scenario).flatMap(([scenario, ofScenario]) =>
+    flatGroup(withBound(ofScenario), ({ strategy }) => strategy).map(([strategy, own]) =>
+      resultOf(scenario, strategy, own),
+    ),
+  );
+}
+
+export interface Total {
+  readonly strategy: StrategyName;
+  readonly jobsKilled: number;
+  readonly jobsRunTwice: number;
+  readonly refreshesUnfinished: number;
+  readonly surplusInstanceHours: number;
+  /** The mean of all jobs. */
+  readonly queueWaitSeconds: number;
+  readonly apiCostDollars: number;
+}
+
+export function totalsOf(results: readonly Result[]): Total[] {
+  return flatGroup(results, ({ strategy }) => strategy).map(([strategy, own]) => ({
+    strategy,
+    jobsKilled: sum(own, (one) => one.jobsKilled),
+    jobsRunTwice: sum(own, (one) => one.jobsRunTwice),
+    refreshesUnfinished: sum(own, ({ refresh, seeds }) => (refresh ? seeds - refresh.succeeded : 0)),
+    surplusInstanceHours: rounded(sum(own, (one) => one.surplusInstanceHours)),
+    queueWaitSeconds: rounded(sum(own, (one) => one.queueWaitSeconds * one.jobs) / (sum(own, (one) => one.jobs) || 1)),
+    apiCostDollars: rounded(sum(own, (one) => one.apiCostDollars)),
+  }));
+}

@@ -1,0 +1,146 @@
+// What is to be simulated, as a user writes it and as the simulator reads it.
+import * as v from 'valibot';
+import { durationSchema } from '../core/duration.ts';
+import { SettingError } from '../core/errors.ts';
+import { HOUR, MINUTE } from '../core/timing.ts';
+import type { HealthyRange } from '../sim/auto-scaling/options.ts';
+
+/** `jobHours` is the longest `jobTimeout`. */
+export const LIMITS = { instances: 2000, slots: 1000, jobs: 1_000_000, days: 31, instanceDays: 5000, jobHours: 336 };
+
+export interface Arrival {
+  /** From the start of the warm-up, as is every time in a trial. */
+  readonly at: number;
+  readonly lengthMs: number;
+}
+
+export interface RandomJobs {
+  readonly meanMs: number;
+  /** Of a log-normal distribution. With 0, all jobs are equally long. */
+  readonly sigma: number;
+  readonly perHour: number;
+  /** How far the rate of arrivals moves from its mean in a day, as a share of it. */
+  readonly dailySwing: number;
+}
+
+export interface Step {
+  readonly at: number;
+  readonly capacity: number;
+}
+
+export interface FollowLoad {
+  readonly utilisation: number;
+  readonly min: number;
+  readonly max: number;
+}
+
+export interface Scenario {
+  readonly name: string;
+  /** At the start. Without it, what the load asks for. */
+  readonly instances?: number;
+  readonly zones: number;
+  readonly slots: number;
+  readonly jobs: RandomJobs | Arrival[];
+  readonly desired: Step[] | FollowLoad;
+  /** Begins when the warm-up ends. */
+  readonly refresh?: HealthyRange;
+  readonly warmUpMs: number;
+  /** The time that is measured, after the warm-up. */
+  readonly durationMs: number;
+}
+
+function between(least: number, most: number, kind = 'number') {
+  const problem = `must be a ${kind} from ${least} to ${most}`;
+  const fits = (value: number): boolean =>
+    value >= least && value <= most && (kind === 'number' || Number.isInteger(value));
+  return v.pipe(v.number(problem), v.check(fits, problem));
+}
+export const whole = (least: number, most: number): v.GenericSchema<number> => between(least, most, 'whole number');
+const fields = <Entries extends v.ObjectEntries>(entries: Entries) =>
+  v.strictObject(entries, `must be an object with ${Object.keys(entries).join(', ')}`);
+
+const time = durationSchema('0s', `${LIMITS.days}d`);
+const capacity = whole(0, LIMITS.instances);
+const randomJobs = fields({
+  length: durationSchema('100ms', `${LIMITS.jobHours}h`),
+  sigma: v.optional(between(0, 2), 0),
+  perHour: v.optional(between(0.001, LIMITS.jobs)),
+  busySlots: v.optional(between(0.001, LIMITS.jobs)),
+  dailySwing: v.optional(between(0, 1), 0),
+});
+const steps = v.pipe(v.array(fields({ at: time, capacity })), v.maxLength(10_000, 'must have at most 10000 steps'));
+const followLoad = fields({
+  utilisation: v.optional(between(0.05, 1), 0.8),
+  min: v.optional(whole(1, LIMITS.instances), 1),
+  max: v.optional(whole(1, LIMITS.instances), LIMITS.instances),
+});
+const range = fields({
+  minHealthyPercentage: v.optional(whole(0, 100)),
+  maxHealthyPercentage: v.optional(whole(100, 200)),
+});
+const NAME = 'must be one line of 1 to 100 characters';
+const schema = fields({
+  name: v.optional(v.pipe(v.string(NAME), v.trim(), v.regex(/^.{1,100}$/u, NAME))),
+  instances: v.optional(whole(1, LIMITS.instances)),
+  zones: v.optional(whole(1, 6), 3),
+  slots: v.optional(whole(1, LIMITS.slots), 1),
+  jobs: v.lazy((given) => (typeof given === 'string' ? v.string() : randomJobs)),
+  desired: v.optional(
+    v.lazy((given) => (Array.isArray(given) ? steps : typeof given === 'object' ? followLoad : capacity)),
+  ),
+  refresh: v.optional(range),
+  warmUp: v.optional(time),
+  duration: v.optional(durationSchema('1m', `${LIMITS.days}d`)),
+});
+
+export type ScenarioFile = v.InferInput<typeof schema>;
+
+function describe(issue: v.BaseIssue<unknown>): string {
+  const path = v.getDotPath(issue)?.slice(0, 100) ?? 'A scenario';
+  if (issue.expected === 'never') return `There is no field "${path}". What holds it ${issue.message}.`;
+  if (issue.input === undefined) return `${path} is missing.`;
+  return `${path} ${issue.message}, but is ${JSON.stringify(issue.input).slice(0, 100)}.`;
+}
+
+/** @param readJobs reads the CSV file that `jobs` names */
+export async function readScenario(
+  given: unknown,
+  source: string,
+  readJobs: (path: string) => Promise<Arrival[]>,
+): Promise<Scenario> {
+  function refuse(problem: string): never {
+    throw new SettingError(`${source}: ${problem}`);
+  }
+  function randomFrom({ length, perHour, busySlots, ...rest }: v.InferOutput<typeof randomJobs>): RandomJobs {
+    if ((perHour === undefined) === (busySlots === undefined)) refuse('jobs needs one of perHour and busySlots.');
+    return { ...rest, meanMs: length, perHour: perHour ?? ((busySlots ?? 0) * HOUR) / length };
+  }
+  const result = v.safeParse(schema, given, { abortEarly: true });
+  if (!result.success) refuse(describe(result.issues[0]));
+  const { name = source, warmUp, duration, ...file } = result.output;
+  const jobs = typeof file.jobs === 'string' ? await readJobs(file.jobs) : randomFrom(file.jobs);
+
+  // Long enough for nearly all of the first jobs to have ended, so that the fleet is in its steady state.
+  const settledMs = ({ meanMs, sigma }: RandomJobs): number =>
+    Math.min(Math.max(12 * HOUR, 1.25 * meanMs), meanMs * (1.25 + 4 * sigma));
+  const warmUpMs = warmUp ?? (Array.isArray(jobs) ? 0 : Math.ceil(settledMs(jobs) / MINUTE) * MINUTE);
+  const lastEndAt = Array.isArray(jobs) && jobs.reduce((last, { at, lengthMs }) => Math.max(last, at + lengthMs), 0);
+  const durationMs = duration ?? (lastEndAt === false ? 24 * HOUR : Math.max(0, lastEndAt - warmUpMs) + HOUR);
+  const hours = (warmUpMs + durationMs) / HOUR;
+  if (durationMs > LIMITS.days * 24 * HOUR) refuse(`The jobs span over ${LIMITS.days} days, which is the limit.`);
+  if (!Array.isArray(jobs) && jobs.perHour * hours > LIMITS.jobs) {
+    refuse(`That is about ${Math.round(jobs.perHour * hours)} jobs, and the limit is ${LIMITS.jobs}.`);
+  }
+
+  const wanted = file.desired ?? (file.refresh && file.instances ? [] : v.parse(followLoad, {}));
+  const plan = typeof wanted === 'number' ? [{ at: 0, capacity: wanted }] : wanted;
+  const common = { ...file, name, jobs, warmUpMs, durationMs };
+  if (!Array.isArray(plan)) {
+    if (plan.min > plan.max) refuse('desired.min is above desired.max.');
+    return { ...common, desired: plan };
+  }
+  if (file.instances === undefined) refuse('instances is missing. Only a fleet that follows its load can do without.');
+  if (plan.some(({ at }) => at >= durationMs)) refuse('A step of desired comes after the duration has ended.');
+  if (new Set(plan.map(({ at }) => at)).size < plan.length) refuse('Two steps of desired come at the same time.');
+  return { ...common, desired: plan.map((step) => ({ ...step, at: warmUpMs + step.at })).sort((a, b) => a.at - b.at) };
+}

@@ -1,0 +1,39 @@
+import type { Runtime } from '../core/clock.ts';
+import type { Queue } from '../core/ports.ts';
+import type { PolicySettings } from '../policy/settings.ts';
+import type { RefreshPreferences } from '../sim/auto-scaling/options.ts';
+import type { AutoScalingGroup, GroupOptions, Instance } from '../sim/auto-scaling.ts';
+import type { SimulatedRun } from '../sim/machine.ts';
+import type { Network } from './network.ts';
+
+export const STRATEGY_TITLES = {
+  default: 'Default policy',
+  'draining-hook': 'Default policy and a draining hook',
+  'read-only-lambda': 'A Lambda that only reads idleness',
+  'protection-and-hook': 'Protection around each job, and a hook',
+  idlefence: 'idlefence',
+  oracle: 'Oracle',
+} as const;
+
+export type StrategyName = keyof typeof STRATEGY_TITLES;
+export const STRATEGY_NAMES = Object.keys(STRATEGY_TITLES) as StrategyName[];
+
+/** What a trial gives to every strategy alike. */
+export interface StrategyContext {
+  readonly runtime: Runtime;
+  readonly network: Network;
+  readonly slots: number;
+  readonly rules: PolicySettings;
+  /** Every start of a job is entered here. */
+  readonly runs: SimulatedRun[];
+  group(): AutoScalingGroup;
+}
+
+/** A way to scale in: how the group is set up, and what runs on its instances. */
+export interface Strategy {
+  readonly group?: Pick<GroupOptions, 'policy' | 'terminationHook'>;
+  readonly refresh?: RefreshPreferences;
+  boot(instance: Instance, queue: Queue): { switchOff(): void };
+  /** The desired capacity has changed, or a refresh has begun. Only the oracle is told. */
+  onChange?(refreshing: boolean): void;
+}

@@ -1,0 +1,148 @@
+// One strategy on one seed of one scenario.
+import { range } from 'd3-array';
+import { sleep } from '../core/clock.ts';
+import { HOUR, SECOND } from '../core/timing.ts';
+import type { PolicySettings } from '../policy/settings.ts';
+import type { RefreshStatus } from '../sim/auto-scaling/refresh.ts';
+import { AutoScalingGroup, type Instance } from '../sim/auto-scaling.ts';
+import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
+import type { SimulatedRun } from '../sim/machine.ts';
+import { MemoryQueue } from '../sim/memory-queue.ts';
+import { virtualTime } from '../sim/virtual-time.ts';
+import { fenced } from './fenced.ts';
+import type { History } from './measure.ts';
+import { Network, noUsage } from './network.ts';
+import { deal, OpeningQueue } from './opening.ts';
+import { oracle } from './oracle.ts';
+import { defaultPolicy, drainingHook, protectionAndHook, readOnlyLambda } from './peers.ts';
+import type { Scenario } from './scenario.ts';
+import type { Strategy, StrategyContext, StrategyName } from './strategy.ts';
+import { streamOf, workloadOf } from './workload.ts';
+
+const STRATEGIES: Record<StrategyName, (stage: StrategyContext) => Strategy> = {
+  default: defaultPolicy,
+  'draining-hook': drainingHook,
+  'read-only-lambda': readOnlyLambda,
+  'protection-and-hook': protectionAndHook,
+  idlefence: fenced,
+  oracle,
+};
+
+/** The first fleet starts over this long before the first job, so that its polls and heartbeats are out of step. */
+const START_UP_MS = 20 * SECOND;
+const PROGRESS_STEPS = 20;
+
+export interface Trial {
+  readonly scenario: Scenario;
+  readonly strategy: StrategyName;
+  readonly seed: number;
+}
+
+/** @param onProgress is given the share of the trial that is done */
+export async function runTrial(
+  { scenario, strategy: name, seed }: Trial,
+  rules: PolicySettings,
+  onProgress?: (share: number) => void,
+): Promise<History> {
+  const workload = workloadOf(scenario, seed);
+  const { arrivals, desired, from, to } = workload;
+  const [{ capacity: instances }, ...changes] = desired;
+  const { slots } = scenario;
+  const { clock, advance } = virtualTime();
+  const runtimeFor = (use: Parameters<typeof streamOf>[1]) => ({ clock, random: streamOf(seed, use) });
+  const zero = clock.now() + START_UP_MS;
+  const at = (time: number, action: () => void): void => void clock.after(zero + time - clock.now(), action);
+
+  const runs: SimulatedRun[] = [];
+  const network = new Network(runtimeFor('network'), name === 'oracle');
+  const strategy = STRATEGIES[name]({
+    runtime: runtimeFor('strategy'),
+    network,
+    slots,
+    rules,
+    runs,
+    group: () => group,
+  });
+
+  const queueRuntime = runtimeFor('queue');
+  const shared = new MemoryQueue(queueRuntime);
+  const until = scenario.refresh ? from : (changes[0]?.at ?? to);
+  const openings = range(instances).map(() => new OpeningQueue(queueRuntime, shared, START_UP_MS + until));
+
+  const fleetRuntime = runtimeFor('fleet');
+  const zones = range(scenario.zones).map((index) => `${SIMULATED_ACCOUNT.region}${'abcdef'[index]}`);
+  const lives = new Map<Instance, { machine?: { switchOff(): void }; endedAt?: number }>();
+  const group: AutoScalingGroup = new AutoScalingGroup(fleetRuntime, {
+    ...strategy.group,
+    name: 'simulated',
+    account: SIMULATED_ACCOUNT,
+    zones,
+    onLaunch(instance) {
+      const opening = openings[lives.size];
+      const life: { machine?: { switchOff(): void } } = {};
+      lives.set(instance, life);
+      const boot = (): void => {
+        life.machine = strategy.boot(instance, network.reach(opening ?? shared));
+      };
+      if (opening) return void clock.after(fleetRuntime.random.fraction() * (START_UP_MS - SECOND), boot);
+      boot();
+      // Not from inside the group's own step.
+      clock.after(0, () => strategy.onChange?.(false));
+    },
+    onTerminate(instance) {
+      lives.get(instance)?.machine?.switchOff();
+      lives.set(instance, { endedAt: clock.now() - zero });
+    },
+  });
+  group.attach(
+    range(instances).map((index) => ({
+      zone: zones[index % zones.length] as string,
+      launchedAt: clock.now() - Math.ceil((1 + 23 * fleetRuntime.random.fraction()) * HOUR),
+    })),
+  );
+
+  const dealt = deal(arrivals, { instances, slots, until }, streamOf(seed, 'opening'));
+  void (async () => {
+    for (const [index, arrival] of arrivals.entries()) {
+      const placement = dealt[index];
+      const dueInMs = zero + (placement?.at ?? Math.max(arrival.at, until)) - clock.now();
+      if (dueInMs > 0) await sleep(clock, dueInMs);
+      (openings[placement?.instance ?? -1]?.own ?? shared).send({ body: `${arrival.lengthMs} ${index}` });
+    }
+  })();
+
+  for (const change of changes) {
+    at(change.at, () => {
+      group.setDesiredCapacity(change.capacity);
+      strategy.onChange?.(false);
+    });
+  }
+  let refresh: RefreshStatus | undefined;
+  at(from, () => {
+    network.usage = noUsage();
+    if (!scenario.refresh) return;
+    refresh = group.startInstanceRefresh({ ...scenario.refresh, ...strategy.refresh });
+    strategy.onChange?.(true);
+  });
+
+  for (const step of range(1, PROGRESS_STEPS + 1)) {
+    await advance(zero + Math.round((to * step) / PROGRESS_STEPS) - clock.now());
+    onProgress?.(step / PROGRESS_STEPS);
+  }
+
+  const everyone = [...new Set([...lives.keys(), ...group.instances])];
+  const rows = new Map(everyone.map(({ id }, row) => [id, row]));
+  return {
+    workload,
+    usage: network.usage,
+    refresh: refresh && { status: refresh.status, tookMs: (refresh.endedAt ?? clock.now()) - refresh.startedAt },
+    instances: everyone.map((one) => ({ from: Math.max(0, one.launchedAt - zero), to: lives.get(one)?.endedAt ?? to })),
+    runs: runs.map(({ job, instanceId, startedAt, end }) => ({
+      job: Number(job.body.split(' ')[1]),
+      instance: rows.get(instanceId) as number,
+      from: startedAt - zero,
+      to: end ? end.at - zero : to,
+      killed: end !== undefined && end.how !== 'finished',
+    })),
+  };
+}

@@ -1,0 +1,99 @@
+// Results in words and cells, for the terminal and the page alike.
+import { least } from 'd3-array';
+import { SECOND } from '../core/timing.ts';
+import { type Result, type Total, totalsOf } from './results.ts';
+import type { Scenario } from './scenario.ts';
+import type { StrategyName } from './strategy.ts';
+
+/** A ratio to less than this says nothing. */
+const LEAST_COMPARED_HOURS = 0.1;
+
+const count = new Intl.NumberFormat('en-US').format;
+export const plural = (number: number, noun: string): string => `${count(number)} ${noun}${number === 1 ? '' : 's'}`;
+const figure = new Intl.NumberFormat('en-US', { maximumSignificantDigits: 3 }).format;
+const dollars = (amount: number): string => `$${amount.toFixed(amount < 10 ? 3 : 2)}`;
+
+export function time(seconds: number): string {
+  const [unit, size] = seconds < 100 ? ['s', 1] : seconds < 6000 ? ['min', 60] : ['h', 3600];
+  return `${figure(Number((seconds / size).toFixed(3)))} ${unit}`;
+}
+
+function refreshOutcome({ refresh, seeds }: Result): string | undefined {
+  if (!refresh) return undefined;
+  const { succeeded, failed, hours } = refresh;
+  const outcomes = {
+    [`done in ${time((hours ?? 0) * 3600)}`]: succeeded,
+    failed,
+    unfinished: seeds - succeeded - failed,
+  };
+  const seen = Object.entries(outcomes).filter(([, times]) => times > 0);
+  return seen.map(([outcome, times]) => (times < seeds ? `${times} ${outcome}` : outcome)).join(', ');
+}
+
+const COLUMNS: Record<string, (result: Result) => string | undefined> = {
+  Strategy: ({ strategy }) => strategy,
+  'Jobs killed': ({ jobsKilled }) => count(jobsKilled),
+  'Run twice': ({ jobsRunTwice }) => count(jobsRunTwice),
+  'Work lost': ({ workLostHours }) => (workLostHours > 0 ? time(workLostHours * 3600) : '0'),
+  'Surplus hours': ({ surplusInstanceHours }) => surplusInstanceHours.toFixed(2),
+  'Queue wait': ({ queueWaitSeconds }) => time(queueWaitSeconds),
+  'To desired': ({ timeToDesiredSeconds: seconds, seedsAboveDesired }) =>
+    seconds === null ? undefined : `${seedsAboveDesired > 0 ? '> ' : ''}${time(seconds)}`,
+  Refresh: refreshOutcome,
+  'API calls': ({ apiCalls }) => count(apiCalls),
+  'API cost': ({ apiCostDollars }) => dollars(apiCostDollars),
+};
+
+/** The heads, then a row for each strategy of one scenario. A column that does not apply to it is left out. */
+export function tableOf(results: readonly Result[]): string[][] {
+  const columns = Object.entries(COLUMNS).filter(([, cell]) => results.some((result) => cell(result) !== undefined));
+  return [columns.map(([head]) => head), ...results.map((result) => columns.map(([, cell]) => cell(result) ?? ''))];
+}
+
+export const legendFor = (seeds: number): string =>
+  `Jobs killed and run twice are totals of ${plural(seeds, 'seed')}, and the rest are means. ` +
+  'Surplus is instance-hours billed above the desired capacity.';
+
+/** The answer to "what would this save me?", in a few sentences. */
+export function verdictOf(results: readonly Result[]): string[] {
+  const totals = totalsOf(results);
+  const totalOf = (name: StrategyName): Total => totals.find(({ strategy }) => strategy === name) as Total;
+  const [ours, bound] = [totalOf('idlefence'), totalOf('oracle')];
+  const hours = ({ surplusInstanceHours }: Total): string => surplusInstanceHours.toFixed(2);
+  const times = ({ surplusInstanceHours: theirs }: Total): string =>
+    theirs >= LEAST_COMPARED_HOURS ? ` (idlefence: ${(ours.surplusInstanceHours / theirs).toFixed(2)} times that)` : '';
+  const peers = totals.filter((one) => one !== ours && one !== bound && one.jobsKilled + one.refreshesUnfinished === 0);
+  const best = least(peers, (one) => one.surplusInstanceHours);
+  const scenarios = new Set(results.map(({ scenario }) => scenario)).size;
+  const over = scenarios > 1 ? `Over all ${scenarios} scenarios, ` : '';
+  const lines = [
+    `${over}idlefence killed ${plural(ours.jobsKilled, 'job')}, and the default policy ${count(totalOf('default').jobsKilled)}.`,
+    `Surplus instance-hours: idlefence ${hours(ours)}, the oracle's bound ${hours(bound)}${times(bound)}.`,
+  ];
+  if (totals.some(({ jobsRunTwice }) => jobsRunTwice > 0)) {
+    const theirs = count(totalOf('default').jobsRunTwice);
+    lines.push(`idlefence ran ${plural(ours.jobsRunTwice, 'job')} twice, and the default policy's worker ${theirs}.`);
+  }
+  if (ours.refreshesUnfinished > 0) lines.push(`Refreshes that idlefence did not finish: ${ours.refreshesUnfinished}.`);
+  if (!best) return [...lines, 'Every peer killed a job or left a refresh unfinished.'];
+  return [
+    ...lines,
+    `The best peer that killed nothing, ${best.strategy}: ${hours(best)}${times(best)}.`,
+    `Mean queue wait: idlefence ${time(ours.queueWaitSeconds)}, that peer ${time(best.queueWaitSeconds)}. ` +
+      `Requests: ${dollars(ours.apiCostDollars)} and ${dollars(best.apiCostDollars)}.`,
+  ];
+}
+
+export function describeScenario({ instances, zones, slots, jobs, desired, refresh, durationMs }: Scenario): string {
+  const fleet = `${instances ? plural(instances, 'instance') : 'Instances'} of ${plural(slots, 'slot')} in ${plural(zones, 'zone')}`;
+  const work = Array.isArray(jobs)
+    ? plural(jobs.length, 'recorded job')
+    : `${figure(jobs.perHour)} jobs an hour of ${jobs.sigma > 0 ? 'about ' : ''}${time(jobs.meanMs / SECOND)}`;
+  const steps = Array.isArray(desired) ? desired.map(({ capacity }) => capacity) : undefined;
+  const change = !steps
+    ? 'desired follows the load'
+    : steps.length > 0 &&
+      `desired ${steps.length > 5 ? `changes ${steps.length} times` : `goes to ${steps.join(', ')}`}`;
+  const parts = [fleet, work, change, refresh && 'an instance refresh', `measured for ${time(durationMs / SECOND)}`];
+  return parts.filter(Boolean).join('; ');
+}

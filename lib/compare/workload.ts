@@ -1,0 +1,89 @@
+// The jobs and the desired capacity of one seed. They are drawn before a trial, so every strategy gets the same.
+import { bisectRight, max, range, sum } from 'd3-array';
+import { randomExponential, randomLogNormal } from 'd3-random';
+import TinyQueue from 'tinyqueue';
+import type { Random } from '../core/clock.ts';
+import { SettingError } from '../core/errors.ts';
+import { HOUR, MINUTE } from '../core/timing.ts';
+import { seededRandom } from '../sim/virtual-time.ts';
+import { type Arrival, type FollowLoad, LIMITS, type RandomJobs, type Scenario, type Step } from './scenario.ts';
+
+export interface Workload {
+  readonly arrivals: readonly Arrival[];
+  /** The first is the fleet at the start, and each later one a change. */
+  readonly desired: readonly [Step, ...Step[]];
+  /** What is measured. */
+  readonly from: number;
+  readonly to: number;
+}
+
+const DAY = 24 * HOUR;
+const ADJUST_EVERY_MS = 5 * MINUTE;
+/** As with target tracking, capacity goes only once it has been spare for a while. */
+const SPARE_FOR_MS = 15 * MINUTE;
+const STREAMS = ['jobs', 'fleet', 'opening', 'queue', 'network', 'strategy'] as const;
+
+/** Each use has its own stream, so that what one strategy draws moves nothing else. */
+export const streamOf = (seed: number, use: (typeof STREAMS)[number]): Random =>
+  seededRandom(seed * STREAMS.length + STREAMS.indexOf(use));
+
+export const logNormalLengths = (meanMs: number, sigma: number, random: Random): (() => number) =>
+  randomLogNormal.source(random.fraction)(Math.log(meanMs) - sigma ** 2 / 2, sigma);
+
+/** Poisson arrivals, thinned to a daily rate that peaks six hours after `from`. */
+function draw({ meanMs, sigma, perHour, dailySwing }: RandomJobs, from: number, to: number, random: Random): Arrival[] {
+  const gap = randomExponential.source(random.fraction)((perHour * (1 + dailySwing)) / HOUR);
+  const length = logNormalLengths(meanMs, sigma, random);
+  const arrivals: Arrival[] = [];
+  for (let at = gap(); at < to; at += gap()) {
+    const rate = 1 + dailySwing * Math.sin((2 * Math.PI * (at - from)) / DAY);
+    if (random.fraction() * (1 + dailySwing) >= rate) continue;
+    arrivals.push({ at: Math.floor(at), lengthMs: Math.min(Math.round(length()) || 1, LIMITS.jobHours * HOUR) });
+  }
+  return arrivals;
+}
+
+/** When each job would start on this many slots, first come, first served. */
+export function startsOn(slots: number, arrivals: readonly Arrival[]): number[] {
+  const ends = new TinyQueue<number>();
+  return arrivals.map(({ at, lengthMs }) => {
+    const start = Math.max(at, ends.length < slots ? 0 : (ends.pop() ?? 0));
+    ends.push(start + lengthMs);
+    return start;
+  });
+}
+
+/** It looks at the jobs and not at the fleet, so that no strategy can move its own target. */
+function follow(rule: FollowLoad, scenario: Scenario, arrivals: readonly Arrival[], to: number): Step[] {
+  const { slots, warmUpMs } = scenario;
+  const sent = arrivals.map(({ at }) => at);
+  const starts = startsOn(rule.max * slots, arrivals);
+  const ended = Float64Array.from(arrivals, ({ lengthMs }, index) => (starts[index] ?? 0) + lengthMs).sort();
+  return range(warmUpMs, to, ADJUST_EVERY_MS).map((at) => {
+    const recently = range(at, at - SPARE_FOR_MS, -MINUTE);
+    const load = max(recently, (then) => bisectRight(sent, then) - bisectRight(ended, then)) ?? 0;
+    return { at, capacity: Math.min(rule.max, Math.max(rule.min, Math.ceil(load / slots / rule.utilisation))) };
+  });
+}
+
+export function workloadOf(scenario: Scenario, seed: number): Workload {
+  const { jobs, instances, warmUpMs: from, durationMs } = scenario;
+  const to = from + durationMs;
+  const arrivals = Array.isArray(jobs)
+    ? jobs.filter(({ at }) => at < to)
+    : draw(jobs, from, to, streamOf(seed, 'jobs'));
+  const steps = Array.isArray(scenario.desired) ? scenario.desired : follow(scenario.desired, scenario, arrivals, to);
+  const first = { at: 0, capacity: instances ?? steps[0]?.capacity ?? 1 };
+  const changes = steps.filter(({ capacity }, index) => capacity !== (steps[index - 1] ?? first).capacity);
+  return { arrivals, desired: [first, ...changes], from, to };
+}
+
+/** The size of a scenario, which is refused if that is past the limit. */
+export function instanceDaysOf(scenario: Scenario, seed: number): number {
+  const { desired, to } = workloadOf(scenario, seed);
+  const days = sum(desired, ({ at, capacity }, index) => capacity * ((desired[index + 1]?.at ?? to) - at)) / DAY;
+  if (days <= LIMITS.instanceDays) return days;
+  throw new SettingError(
+    `${scenario.name}: That is ${Math.ceil(days)} instance-days, and the limit is ${LIMITS.instanceDays}.`,
+  );
+}

@@ -1,0 +1,132 @@
+// The outside world, as the policy and the worker see it. Every call ends by itself, and fails with a `ServiceError`.
+import type { IndexRange } from '../fence/index-keys.ts';
+import type { Hold, Holder, InstanceRecord, Reading } from '../fence/record.ts';
+
+/** The most keys in one `get`. */
+export const READ_BATCH = 100;
+
+export interface IndexPage {
+  readonly entries: readonly { readonly arn: string; readonly position: string }[];
+  readonly more: boolean;
+}
+
+export interface Store {
+  /** A consistent read of distinct keys. The readings come in the order of the keys. */
+  get(arns: readonly string[], signal?: AbortSignal): Promise<Reading[]>;
+  /**
+   * Stores `next` if the stored revision is `expected` (`undefined`: there is no record), and says whether it did.
+   * Rule 3: a repeat that meets its own revision has succeeded.
+   */
+  swap(next: InstanceRecord, expected: string | undefined, signal?: AbortSignal): Promise<boolean>;
+  /** Removes the record if it is at this revision, and says whether it is gone. */
+  remove(arn: string, expected: string, signal?: AbortSignal): Promise<boolean>;
+  /** Reads the index, which may be stale, in order of position. */
+  list(range: IndexRange, limit: number, signal?: AbortSignal): Promise<IndexPage>;
+}
+
+export interface MessageAttribute {
+  /** `String`, `Number` or `Binary`, with any custom suffix. */
+  readonly type: string;
+  readonly value: string | Uint8Array;
+}
+
+/** One SQS message, as a handler sees it. */
+export interface Job {
+  readonly id: string;
+  readonly body: string;
+  /** How often the message has been received, this time and hand-backs included. */
+  readonly attempt: number;
+  /** Epoch milliseconds. */
+  readonly sentAt: number;
+  /** The message group, in a FIFO or fair queue. */
+  readonly groupId?: string;
+  readonly attributes: Readonly<Record<string, MessageAttribute>>;
+  /** The X-Ray trace header, if the sender set one. */
+  readonly traceHeader?: string;
+}
+
+/** What a worker writes on its copy of a message, so that the copy counts as the same job. */
+export interface CopyNote extends Pick<Job, 'id' | 'sentAt'> {
+  /** The attempts that were made before the copy was sent. */
+  readonly attempts: number;
+  /** The copy stands in for a job that may still be running. The job's marker says whether it is. */
+  readonly continuation?: {
+    readonly generation: number;
+    /** The marker's revision when the copy was sent. A running job changes it every minute. */
+    readonly seen?: string;
+    /** That revision had already stood for a whole wait. */
+    readonly overdue?: boolean;
+  };
+}
+
+export interface Message {
+  /** With the id, the count of receives and the time of this very message, even if it is a copy. */
+  readonly job: Job;
+  readonly note?: CopyNote;
+  readonly receipt: string;
+}
+
+export interface QueueFacts {
+  readonly fifo: boolean;
+  readonly visibilityMs: number;
+  /** SQS deletes a message this long after it was sent, even in mid-job. */
+  readonly retentionMs: number;
+  /** The receives after which a message goes to the dead-letter queue, if there is one. */
+  readonly maxReceives?: number;
+}
+
+export interface Queue {
+  describe(): Promise<QueueFacts>;
+  /** Takes no signal: an abandoned long poll can still take a message, which would then stay hidden. */
+  receive(request: {
+    readonly max: number;
+    readonly waitMs: number;
+    readonly visibilityMs: number;
+  }): Promise<Message[]>;
+  /** `lost`: this receive is over. `capped`: SQS will not hide the message for that long. */
+  hide(message: Message, forMs: number): Promise<'hidden' | 'lost' | 'capped'>;
+  delete(message: Message): Promise<void>;
+  /** Sends the same job as a new message, with its `note` if it has one. Standard queues only. */
+  resend(message: Message, delayMs: number): Promise<void>;
+}
+
+export interface Metadata {
+  /** The state that Auto Scaling is moving this instance to, or `undefined` if none is published. */
+  targetState(): Promise<string | undefined>;
+  /** Only on a Spot instance. */
+  spot?(): Promise<SpotNotices>;
+}
+
+/** Times in epoch milliseconds, each absent until EC2 has given that notice. */
+export interface SpotNotices {
+  /** When the instance will be stopped or terminated. */
+  readonly interruptionAt?: number;
+  /** When EC2 recommended moving off it. */
+  readonly rebalanceAt?: number;
+}
+
+/** What an instance asks of Auto Scaling for itself. `false` is "not in a state for that", which may pass. */
+export interface SelfProtection {
+  set(protectedFromScaleIn: boolean): Promise<boolean>;
+  readonly hook?: { extend(): Promise<boolean>; complete(): Promise<boolean> };
+}
+
+/** The machine that a worker runs on. */
+export interface Host {
+  /** Names this process and the process groups of its running jobs. */
+  describe(): Omit<Holder, 'source' | 'needsCleanup'>;
+  /** What can be proved about the processes behind another worker's hold. `left-running`: its owner alone has ended. */
+  examine(holdId: string, hold: Hold): 'rebooted' | 'ended' | 'running' | 'left-running' | 'out-of-sight';
+  /** Whether the hold is for work that this process is a part of, and so lasts until it has ended. */
+  isWithin(holdId: string, hold: Hold, now: number): boolean;
+}
+
+export interface LogEntry {
+  readonly level: 'info' | 'warn' | 'error';
+  /** A fixed name to filter on, such as `job-failed`. */
+  readonly event: string;
+  readonly message: string;
+  readonly [detail: string]: unknown;
+}
+
+export type Log = (entry: LogEntry) => void;

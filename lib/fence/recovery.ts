@@ -1,0 +1,104 @@
+import { isDeepStrictEqual } from 'node:util';
+import { backoffMs, type Random, type Runtime } from '../core/clock.ts';
+import { messageOf } from '../core/errors.ts';
+import type { Host, Log } from '../core/ports.ts';
+import { MINUTE, SECOND } from '../core/timing.ts';
+import type { Hold, InstanceRecord } from './record.ts';
+import { withoutHold } from './transitions.ts';
+
+export interface RecoveryServices extends Runtime {
+  readonly host: Host;
+  readonly log: Log;
+  /** Ends whatever the runs with this prefix have left behind, or rejects. */
+  readonly cleanUp?: (runPrefix: string) => Promise<void>;
+}
+
+interface Inquiry {
+  /** The hold as it was when it was proved gone. */
+  proved?: Hold;
+  reported?: boolean;
+  cleaning?: boolean;
+  failures: number;
+  retryAt: number;
+}
+
+/** The key in the record of a hold that the agent keeps for a client. */
+export const guestHoldId = (id: string): string => `guest-${id}`;
+
+/** Every run of a job under a hold has an id that starts with this. */
+export const runPrefixOf = (holdId: string): string => `idlefence-${holdId}`;
+
+/** Clients choose their ids, so one can be the beginning of another, whose runs must be left alone. */
+const exactPrefixOf = (holdId: string): string => runPrefixOf(holdId) + (holdId.startsWith(guestHoldId('')) ? '-' : '');
+
+/** With no record to read an earlier process's id from, all that protect an instance go by the same one. */
+export const holdIdFor = ({ table }: { readonly table?: string }, random: Random): string =>
+  table === undefined ? 'protection' : random.id();
+
+/** Rule 4: finds other workers' holds that are provably gone, and reports those that are only silent. */
+export class Recovery {
+  readonly #services: RecoveryServices;
+  readonly #source: string;
+  readonly #inquiries = new Map<string, Inquiry>();
+
+  constructor(services: RecoveryServices, source: string) {
+    this.#services = services;
+    this.#source = source;
+  }
+
+  /** Resolves with whether there is a hold to remove. */
+  async examine(holds: Readonly<Record<string, Hold>>): Promise<boolean> {
+    for (const holdId of this.#inquiries.keys()) if (!holds[holdId]) this.#inquiries.delete(holdId);
+    const proofs = await Promise.all(Object.entries(holds).map(([holdId, hold]) => this.#examine(holdId, hold)));
+    return proofs.includes(true);
+  }
+
+  /** A hold that has changed since its proof stays: its owner's last write may name another process group. */
+  apply(record: InstanceRecord): InstanceRecord {
+    let next = record;
+    for (const [holdId, { proved }] of this.#inquiries) {
+      if (proved && isDeepStrictEqual(proved, next.holds[holdId])) next = withoutHold(next, holdId);
+    }
+    return next;
+  }
+
+  async #examine(holdId: string, hold: Hold): Promise<boolean> {
+    const { clock, host, log, random } = this.#services;
+    const inquiry = this.#inquiries.get(holdId) ?? { failures: 0, retryAt: Number.NEGATIVE_INFINITY };
+    this.#inquiries.set(holdId, inquiry);
+    if (inquiry.cleaning || clock.monotonic() < inquiry.retryAt) return false;
+
+    const finding = host.examine(holdId, hold);
+    const cleanUp = hold.source === this.#source ? this.#services.cleanUp : undefined;
+    const gone = finding === 'rebooted' || (finding === 'ended' && (cleanUp || !hold.needsCleanup));
+    if (!gone) {
+      if (inquiry.reported || clock.now() < hold.silentAt) return false;
+      inquiry.reported = true;
+      const message = `A silent worker's hold stays, because ${WHY_IT_STAYS[finding]}.`;
+      log({ level: 'warn', event: 'orphaned-hold', message, holdId, pid: hold.pid, source: hold.source });
+      return false;
+    }
+
+    inquiry.cleaning = true;
+    try {
+      await cleanUp?.(exactPrefixOf(holdId));
+      inquiry.proved = hold;
+      log({ level: 'info', event: 'hold-cleared', message: 'Clearing the hold of a worker that is gone.', holdId });
+      return true;
+    } catch (error) {
+      inquiry.retryAt = clock.monotonic() + backoffMs(random, ++inquiry.failures, SECOND, 5 * MINUTE);
+      log({ level: 'error', event: 'cleanup-failed', message: `The hold stays: ${messageOf(error)}`, holdId });
+      return false;
+    } finally {
+      inquiry.cleaning = false;
+    }
+  }
+}
+
+const WHY_IT_STAYS = {
+  running: 'its process is still running',
+  'left-running': 'a process or a container that its work may have started is still running',
+  ended: 'no worker of its queue has run a clean-up command',
+  'out-of-sight':
+    "its processes cannot be seen: they are in another pid namespace or another user's, or /proc could not be read",
+} as const;

@@ -1,0 +1,122 @@
+import { statSync } from 'node:fs';
+import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
+import getStream from 'get-stream';
+import * as v from 'valibot';
+import { messageOf, SettingError } from '../../core/errors.ts';
+import type { Holder, ProcessName } from '../../fence/record.ts';
+import type { RecoveryServices } from '../../fence/recovery.ts';
+import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
+import { isRunning, nameOf, statusOf } from '../process/proc.ts';
+import { type ClientHolds, MOST_HOLDS } from './client-holds.ts';
+import { COMMAND_PARAMETER, type Granted, type HoldRequest, LONGEST_WAIT_MS, stateOf } from './protocol.ts';
+
+type Reply = readonly [status: number, body: object];
+
+export const AGENT_SOURCE = 'agent';
+const LARGEST_BODY = 4096;
+const HOLD_PATH = /^\/holds\/([\w.-]{1,64})$/;
+
+const holdRequest = v.pipe(
+  v.string(),
+  v.parseJson(),
+  v.strictObject({
+    pid: v.pipe(v.number(), v.integer(), v.minValue(1), v.maxValue(2 ** 31 - 1)),
+    pidNamespace: v.pipe(
+      v.string(),
+      v.regex(/^(pid:\[\d{1,20}\]|unknown)$/, 'Expected what /proc/self/ns/pid links to'),
+    ),
+    name: v.optional(v.pipe(v.string(), v.maxLength(80))),
+    despiteCordon: v.optional(v.boolean()),
+  }),
+);
+
+async function readHoldRequest(request: IncomingMessage): Promise<HoldRequest> {
+  const text = await getStream(request.iterator({ destroyOnReturn: false }), { maxBuffer: LARGEST_BODY }).catch(() => {
+    throw new SettingError(`The body must be ${LARGEST_BODY} bytes at most.`);
+  });
+  const result = v.safeParse(holdRequest, text, { abortEarly: true });
+  if (result.success) return result.output;
+  throw new SettingError(`${v.getDotPath(result.issues[0]) ?? 'The body'}: ${result.issues[0].message}.`);
+}
+
+function readCommand(text: string): ProcessName[] {
+  if (text === 'none') return [];
+  const [, pid, startTicks] = /^([1-9]\d{0,8})\.(\d{0,15})$/.exec(text) ?? [];
+  if (!pid) throw new SettingError(`${COMMAND_PARAMETER}: Expected "none" or PID.START_TICKS.`);
+  return [{ pid: Number(pid), startTicks: startTicks ? Number(startTicks) : undefined }];
+}
+
+/** Holds and the instance's state, over HTTP. Whoever reaches the socket is trusted to name itself. */
+export function agentApi(
+  fence: TableHoldKeeper,
+  guests: ClientHolds,
+  { clock, host, log, cleanUp }: RecoveryServices,
+): RequestListener {
+  const { boot, pidNamespace: ownNamespace, uid: ownUser } = host.describe();
+
+  function holderOf({ pid, pidNamespace, name }: HoldRequest, commands: ProcessName[] | undefined): Holder {
+    const holder = {
+      boot,
+      pidNamespace,
+      pid,
+      processGroups: [],
+      client: name,
+      source: AGENT_SOURCE,
+      needsCleanup: Boolean(cleanUp),
+    };
+    if (pidNamespace !== ownNamespace) return holder;
+    if (!isRunning({ pid })) throw new SettingError(`There is no process ${pid}.`);
+    const uid = statSync(`/proc/${pid}`, { throwIfNoEntry: false })?.uid;
+    const seen = { ...holder, ...nameOf(pid), uid };
+    // A client that does not name its command may leave children that only its process group shows.
+    return commands ? { ...seen, processGroups: commands } : { ...seen, ownGroup: statusOf(pid)?.group || undefined };
+  }
+
+  async function hold(id: string, asked: HoldRequest, command: string | null): Promise<Reply> {
+    const holder = holderOf(asked, command === null ? undefined : readCommand(command));
+    const answer = await guests.hold(id, holder, asked.despiteCordon ?? false);
+    if (answer.kind === 'refused') return [answer.notice.why === 'unavailable' ? 503 : 409, stateOf(answer.notice)];
+    if (answer.kind === 'taken') return [403, { error: `The hold ${id} belongs to another process.` }];
+    if (answer.kind === 'full') return [429, { error: `An instance has ${MOST_HOLDS} holds at most.` }];
+    const inSight = ownUser === 0 || holder.uid === undefined || holder.uid === ownUser;
+    const watched = asked.pidNamespace === ownNamespace && inSight;
+    const afterExit = cleanUp ? 'prove-and-clean-up' : 'prove';
+    return [200, { id, ...({ watched, afterExit: watched ? afterExit : undefined } satisfies Granted) }];
+  }
+
+  /** With `after`, waits until the state is another, or for a minute. */
+  async function state(after: string | null, response: ServerResponse): Promise<Reply> {
+    if (after === stateOf(fence.notice).state) {
+      const { promise, resolve } = Promise.withResolvers<void>();
+      const stops = [
+        clock.after(LONGEST_WAIT_MS, resolve),
+        fence.changes.on(() => after !== stateOf(fence.notice).state && resolve()),
+      ];
+      // The timer must not keep an agent that has hung up from exiting.
+      response.once('close', resolve);
+      await promise;
+      for (const stop of stops) stop();
+    }
+    return [200, stateOf(fence.notice)];
+  }
+
+  async function route(request: IncomingMessage, response: ServerResponse): Promise<Reply> {
+    const { pathname, searchParams } = new URL(request.url ?? '', 'http://agent');
+    const id = HOLD_PATH.exec(pathname)?.[1];
+    if (request.method === 'GET' && pathname === '/state') return state(searchParams.get('after'), response);
+    if (request.method === 'PUT' && id)
+      return hold(id, await readHoldRequest(request), searchParams.get(COMMAND_PARAMETER));
+    if (request.method === 'DELETE' && id) return [(await guests.release(id)) ? 200 : 202, { id }];
+    return [404, { error: 'Use GET /state, or PUT or DELETE /holds/ID. An ID has up to 64 letters, digits and . _ -' }];
+  }
+
+  return async (request, response) => {
+    const [status, body] = await route(request, response).catch((error: unknown): Reply => {
+      if (error instanceof SettingError) return [400, { error: error.message }];
+      log({ level: 'error', event: 'request-failed', message: messageOf(error) });
+      return [500, { error: messageOf(error) }];
+    });
+    response.statusCode = status;
+    response.setHeader('content-type', 'application/json').end(`${JSON.stringify(body)}\n`);
+  };
+}

@@ -1,0 +1,181 @@
+// `idlefence hold`: a command, or a long-lived service, under a hold that the agent keeps.
+import { constants } from 'node:os';
+import { basename } from 'node:path';
+import { type Runtime, sleep } from '../../core/clock.ts';
+import type { Log } from '../../core/ports.ts';
+import { SECOND } from '../../core/timing.ts';
+import type { ProcessName } from '../../fence/record.ts';
+import { guestHoldId, runPrefixOf } from '../../fence/recovery.ts';
+import { NAME_COMMAND_AFTER_MS } from '../process/lineage.ts';
+import { AgentClient, type Reply } from './client.ts';
+import { ENDING, HeldRun, type Leftover } from './held-run.ts';
+
+export interface HeldOptions extends Runtime {
+  readonly socket: string;
+  readonly name?: string;
+  readonly despiteCordon: boolean;
+  /** What tells a service to finish its work and exit. */
+  readonly stopSignal: NodeJS.Signals;
+  readonly log: Log;
+}
+
+/** `EX_TEMPFAIL` and `EX_UNAVAILABLE`. */
+export const STATUS = { refused: 75, noAgent: 69 } as const;
+const PASSED_ON: readonly NodeJS.Signals[] = [...ENDING, 'SIGHUP', 'SIGUSR1', 'SIGUSR2'];
+/** About 3 s, in which an agent restarts. */
+const TRIES = 12;
+const PAUSE_MS = SECOND / 4;
+const KEEP_ALIVE_MS = 5 * SECOND;
+
+interface Outcome {
+  readonly status: number;
+  /** The service was told to stop because the instance is to leave, and may be started again. */
+  readonly drained?: boolean;
+}
+
+export class HeldCommand {
+  readonly #words: readonly string[];
+  readonly #options: HeldOptions;
+  readonly #agent: AgentClient;
+  readonly #ending = new AbortController();
+  #current: Promise<HeldRun> | undefined;
+
+  constructor(words: readonly string[], options: HeldOptions) {
+    this.#words = words;
+    this.#options = options;
+    this.#agent = new AgentClient(options.socket);
+    for (const signal of PASSED_ON) process.on(signal, () => this.#passOn(signal));
+  }
+
+  /** Resolves with the status to exit with. */
+  async once(): Promise<number> {
+    const id = this.#options.random.id();
+    let reply = await this.#hold(id);
+    for (let tries = 1; reply.status === 0 && reply.error !== 'EACCES' && tries < TRIES && !this.#ended; tries++) {
+      await sleep(this.#options.clock, PAUSE_MS, this.#ending.signal);
+      reply = await this.#hold(id);
+    }
+    if (reply.status === 200) return (await this.#run(id, reply, false)).status;
+    this.#explain(reply);
+    return reply.status === 409 ? STATUS.refused : STATUS.noAgent;
+  }
+
+  /** Runs the command whenever the instance takes work, until it exits by itself or this process is told to end. */
+  async serve(): Promise<number> {
+    const { clock, random } = this.#options;
+    let id = random.id();
+    let explained = '';
+    while (!this.#ended) {
+      const reply = await this.#hold(id);
+      if (reply.status === 200) {
+        const { status, drained } = await this.#run(id, reply, true);
+        if (!drained || this.#ended) return status;
+        [id, explained] = [random.id(), ''];
+        continue;
+      }
+      if (explained !== `${reply.state ?? reply.error}`) this.#explain(reply);
+      explained = `${reply.state ?? reply.error}`;
+      if (reply.error === 'EACCES') return STATUS.noAgent;
+      // Each request for a hold costs a write, so none is made while it would be refused.
+      let { state } = reply;
+      while (state && state !== 'open') ({ state } = await this.#agent.state(state, this.#ending.signal));
+      await sleep(clock, reply.state || reply.status === 0 ? PAUSE_MS : KEEP_ALIVE_MS, this.#ending.signal);
+    }
+    return 0;
+  }
+
+  get #ended(): boolean {
+    return this.#ending.signal.aborted;
+  }
+
+  #hold(id: string, command?: ProcessName): Promise<Reply> {
+    const { name = basename(this.#words[0] ?? ''), despiteCordon } = this.#options;
+    return this.#agent.hold(id, { name: name.slice(0, 80), despiteCordon }, command);
+  }
+
+  async #passOn(signal: NodeJS.Signals): Promise<void> {
+    if (ENDING.includes(signal) || (signal === 'SIGHUP' && !this.#current)) this.#ending.abort(signal);
+    const run = await this.#current?.catch(() => undefined);
+    await run?.passOn(signal);
+  }
+
+  #explain({ status, state, error }: Reply): void {
+    const { socket, log } = this.#options;
+    const fix = error === 'EACCES' ? "Join the agent's --socket-group" : 'Start `idlefence agent`, or set --socket';
+    const refusal =
+      state === 'unavailable' ? 'The agent cannot reach DynamoDB.' : `The instance takes no new work: ${state}.`;
+    const message = status === 0 ? `No agent answers at ${socket} (${error}). ${fix}.` : (error ?? refusal);
+    log({ level: 'warn', event: 'not-held', message, why: state });
+  }
+
+  async #run(id: string, held: Reply, isService: boolean): Promise<Outcome> {
+    const over = new AbortController();
+    let run: HeldRun | undefined;
+    let reminding: Promise<void> | undefined;
+    let leftToAgent = false;
+    try {
+      if (this.#ended) return { status: 128 + constants.signals[this.#ending.signal.reason as NodeJS.Signals] };
+      const agentCleansUp = held.afterExit === 'prove-and-clean-up';
+      const options = { ...this.#options, agentCleansUp, stopSignal: isService ? this.#options.stopSignal : undefined };
+      this.#current = HeldRun.start(this.#words, `${runPrefixOf(guestHoldId(id))}-0`, options);
+      run = await this.#current;
+      reminding = this.#remind(id, run.leader, held, over.signal);
+      if (isService) void this.#watch(over.signal, run);
+      const status = await run.finished();
+      const left = await run.leftovers();
+      this.#warnOf(left);
+      // A service that has put itself in the background must still be told when the instance is to leave.
+      const mayExit = this.#ended || !isService || (!run.drained && status !== 0);
+      const stillNeeded = left.length > 0 || (agentCleansUp && status !== 0);
+      // This process exits with the command's status. The agent ends the hold on proof, as if it had been killed.
+      if (mayExit && stillNeeded && held.afterExit && !run.hasUnmarkedLeftovers) {
+        leftToAgent = (await this.#hold(id, run.leader)).status === 200;
+      }
+      leftToAgent ||= !(await run.outlast(left));
+      return { status, drained: run.drained };
+    } finally {
+      over.abort();
+      run?.close();
+      this.#current = undefined;
+      // A reminder that came after the release would bring the hold back.
+      await reminding;
+      if (!leftToAgent) await this.#release(id, isService);
+    }
+  }
+
+  #warnOf(left: readonly Leftover[]): void {
+    if (left.length === 0) return;
+    const some = left.slice(0, 5).map(({ kind, name, pid }) => `the ${kind} ${name} (pid ${Math.abs(pid)})`);
+    const message = `The command has ended, but the hold stays for what it left running: ${some.join(', ')}.`;
+    this.#options.log({ level: 'warn', event: 'left-running', message });
+  }
+
+  /** An agent that is away ends the hold once this process has gone, so only one that stays must keep trying. */
+  async #release(id: string, staying: boolean): Promise<void> {
+    for (let tries = 1; (await this.#agent.release(id)).status === 0; tries++) {
+      if (tries >= TRIES && (this.#ended || !staying)) return;
+      await sleep(this.#options.clock, PAUSE_MS);
+    }
+  }
+
+  /** An outage of DynamoDB or of the agent is no reason to stop: the hold is in place. */
+  async #watch(over: AbortSignal, run: HeldRun): Promise<void> {
+    for (let known = 'open'; !over.aborted; ) {
+      const { state } = await this.#agent.state(known, over);
+      if (state && state !== 'open' && state !== 'unavailable') return run.drain(`the instance is ${state}`, state);
+      if (state) known = state;
+      else await sleep(this.#options.clock, SECOND, over);
+    }
+  }
+
+  /**
+   * Names the command in the hold, for the proof that follows if this process is killed. Where the agent cannot see this
+   * process, it goes on asking, since only that shows that the hold is not orphaned.
+   */
+  async #remind(id: string, command: ProcessName, { watched }: Reply, over: AbortSignal): Promise<void> {
+    for (let pauseMs = NAME_COMMAND_AFTER_MS; ; pauseMs = KEEP_ALIVE_MS) {
+      await sleep(this.#options.clock, pauseMs, over);
+      if (over.aborted || ((await this.#hold(id, command)).status === 200 && watched)) return;
+    }
+  }
+}

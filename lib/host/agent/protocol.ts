@@ -1,0 +1,40 @@
+// The agent's socket speaks HTTP, so that any language's standard library, or curl, is a client.
+import type { Notice } from '../../worker/notice.ts';
+
+export const DEFAULT_SOCKET = '/run/idlefence/agent.sock';
+export const LONGEST_WAIT_MS = 60_000;
+
+/** The body of `PUT /holds/ID`. */
+export interface HoldRequest {
+  readonly pid: number;
+  /** What `/proc/self/ns/pid` links to. Without it, a pid from a container could be taken for another process. */
+  readonly pidNamespace: string;
+  readonly name?: string;
+  /** For work that has been accepted already. */
+  readonly despiteCordon?: boolean;
+}
+
+/**
+ * The query of `PUT /holds/ID` from `idlefence hold`, which marks all that it starts. It is `none` until the command runs,
+ * and then `PID.START_TICKS`. It is no part of the body, since agents refuse a field that they do not know.
+ */
+export const COMMAND_PARAMETER = 'command';
+
+/** The reply to a hold that is granted. */
+export interface Granted {
+  /** The agent can see this process, so it need not be told again that the hold is in use. */
+  readonly watched: boolean;
+  /** What the agent does with the hold if this process exits and has not released it. Absent if it cannot see that. */
+  readonly afterExit?: 'prove' | 'prove-and-clean-up';
+}
+
+/** The reply to `GET /state`, and to a hold that is refused. */
+export interface State {
+  readonly state: Notice['why'] | 'open';
+  readonly deadline?: Date | string;
+}
+
+export const stateOf = (notice: Notice | undefined): State => ({
+  state: notice?.why ?? 'open',
+  deadline: notice?.deadline,
+});

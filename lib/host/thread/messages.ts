@@ -1,0 +1,47 @@
+// What passes between the caller's thread, which runs the user's functions, and the thread that talks to AWS.
+import type { Job, LogEntry } from '../../core/ports.ts';
+import type { FenceSettings, WorkerSettings } from '../../core/settings.ts';
+import type { Notice } from '../../worker/notice.ts';
+import type { AbortCause } from '../../worker/queue/job.ts';
+import type { Report } from '../../worker/report.ts';
+
+export type Role =
+  | { readonly kind: 'worker'; readonly settings: WorkerSettings }
+  | { readonly kind: 'fence'; readonly settings: FenceSettings };
+
+export type ThreadData = Role & { readonly holdId: string; readonly hasOnTerminate: boolean };
+
+/** Not a `Map`, whose outgrown tables would keep every finished job alive until a full garbage collection. */
+export type ByRun<Value> = Record<number, Value>;
+
+/** A function of the user's to call. */
+export type Task =
+  | { readonly kind: 'job'; readonly job: Job; readonly despiteDrain: boolean; readonly startBy: number }
+  | { readonly kind: 'hold'; readonly ticket: number }
+  | { readonly kind: 'on-terminate'; readonly notice: Notice };
+
+export type Result =
+  | { readonly kind: 'returned' }
+  | { readonly kind: 'declined' }
+  | { readonly kind: 'threw'; readonly message: string; readonly stack?: string };
+
+export type ToThread =
+  | { readonly kind: 'drain' | 'abort-all' }
+  | { readonly kind: 'hold'; readonly ticket: number }
+  | { readonly kind: 'hand-over'; readonly run: number }
+  | { readonly kind: 'report'; readonly run: number; readonly report: Report }
+  | { readonly kind: 'result'; readonly run: number; readonly result: Result };
+
+/** For a fence alone. The first `state` shows that it has started. */
+export type FenceNews =
+  | { readonly kind: 'state'; readonly notice?: Notice }
+  | { readonly kind: 'refused'; readonly ticket: number; readonly notice: Notice };
+
+export type FromThread =
+  | FenceNews
+  | { readonly kind: 'run'; readonly run: number; readonly task: Task }
+  | { readonly kind: 'notice'; readonly run: number; readonly notice: Notice }
+  | { readonly kind: 'abort'; readonly run: number; readonly why: AbortCause }
+  | { readonly kind: 'log'; readonly entry: LogEntry }
+  | { readonly kind: 'stopped' }
+  | { readonly kind: 'wrong-setting'; readonly message: string };

@@ -1,0 +1,55 @@
+import { once } from 'node:events';
+import { Server } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import dynalite from 'dynalite';
+import { LOCAL_REGION } from '../environment.ts';
+
+export interface LocalServer {
+  readonly url: string;
+  stop(): Promise<void>;
+}
+
+const HOST = '127.0.0.1';
+
+/** Serves on loopback only. Port 0 is any free one. */
+export async function listen(server: Server, port = 0): Promise<LocalServer> {
+  await once(server.listen(port, HOST), 'listening');
+  return {
+    url: `http://${HOST}:${(server.address() as AddressInfo).port}`,
+    stop: () =>
+      new Promise((resolve) => {
+        server.close(() => resolve());
+        server.closeAllConnections();
+      }),
+  };
+}
+
+export function startDynamoDb(port = 0): Promise<LocalServer> {
+  const server = dynalite({ createTableMs: 0, deleteTableMs: 0 });
+  // Its own also closes the database, and a write under way then throws where nobody can catch it.
+  server.close = Server.prototype.close;
+  return listen(server, port);
+}
+
+/** fauxqs loads node:sqlite, which we do not use. Node 22 would print a warning about it in the middle of the demo. */
+async function loadFauxqs(): Promise<typeof import('fauxqs')> {
+  const { emitWarning } = process;
+  process.emitWarning = (warning, ...details) => {
+    if (!String(warning).startsWith('SQLite')) Reflect.apply(emitWarning, process, [warning, ...details]);
+  };
+  try {
+    return await import('fauxqs');
+  } finally {
+    process.emitWarning = emitWarning;
+  }
+}
+
+let fauxqs: ReturnType<typeof loadFauxqs> | undefined;
+
+export async function startSqs(port = 0): Promise<LocalServer> {
+  fauxqs ??= loadFauxqs();
+  const { buildApp } = await fauxqs;
+  const app = buildApp({ logger: false, defaultRegion: LOCAL_REGION });
+  const url = await app.listen({ host: HOST, port });
+  return { url, stop: () => app.close() };
+}

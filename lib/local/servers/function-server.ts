@@ -1,0 +1,42 @@
+import { createServer } from 'node:http';
+import { ONE_CORE_MB } from '../../core/set-up.ts';
+import { type LocalServer, listen } from './emulators.ts';
+
+/** Read at each request, so a change shows at once. */
+export interface FunctionDescription {
+  readonly arn: string;
+  readonly variables: Readonly<Record<string, string>>;
+  /** @default as the construct sets them */
+  readonly memoryMb?: number;
+  readonly timeoutSeconds?: number;
+  /** The statements of its resource policy. */
+  readonly statements: readonly object[];
+}
+
+export const invokeGrant = (arn: string, roleArn: string): object => ({
+  Effect: 'Allow',
+  Principal: { AWS: roleArn },
+  Action: 'lambda:InvokeFunction',
+  Resource: arn,
+});
+
+/** Lambda's GetFunctionConfiguration and GetPolicy, for one function. It runs nothing. */
+export function startFunctionServer(described: FunctionDescription): Promise<LocalServer> {
+  return listen(
+    createServer(({ url = '' }, response) => {
+      const { arn, variables, statements, memoryMb = ONE_CORE_MB, timeoutSeconds = 5 } = described;
+      const size = { MemorySize: memoryMb, Timeout: timeoutSeconds };
+      const path = `/2015-03-31/functions/${encodeURIComponent(arn)}`;
+      const pages = new Map<string, object | undefined>([
+        [
+          `${path}/configuration`,
+          { FunctionArn: arn, State: 'Active', ...size, Environment: { Variables: variables } },
+        ],
+        [`${path}/policy`, statements.length > 0 ? { Policy: JSON.stringify({ Statement: statements }) } : undefined],
+      ]);
+      const page = pages.get(url);
+      response.writeHead(page ? 200 : 404, page ? {} : { 'x-amzn-errortype': 'ResourceNotFoundException' });
+      response.end(JSON.stringify(page ?? { Message: 'The resource you requested does not exist.' }));
+    }),
+  );
+}

@@ -1,0 +1,55 @@
+import { randomUUID } from 'node:crypto';
+import { createServer } from 'node:http';
+import type { Market } from '../../core/names.ts';
+import { LOCAL_ACCOUNT, LOCAL_REGION } from '../environment.ts';
+import { type LocalServer, listen } from './emulators.ts';
+
+/** Read at each request, so a change shows at once. */
+export interface InstanceFacts {
+  readonly id: string;
+  readonly zone: string;
+  readonly market: Market;
+  readonly launchedAt: number;
+  /** Left out where the instance's tags are not in its metadata. */
+  readonly group?: string;
+  readonly targetState?: string;
+  readonly interruptionAt?: number;
+  readonly rebalanceAt?: number;
+}
+
+function pagesOf(instance: InstanceFacts): Record<string, string | undefined> {
+  const notice = (at: number | undefined, field: string, rest = {}): string | undefined =>
+    at === undefined ? undefined : JSON.stringify({ ...rest, [field]: new Date(at).toISOString() });
+  return {
+    '/latest/meta-data/spot/instance-action': notice(instance.interruptionAt, 'time', { action: 'terminate' }),
+    '/latest/meta-data/events/recommendations/rebalance': notice(instance.rebalanceAt, 'noticeTime'),
+    '/latest/dynamic/instance-identity/document': JSON.stringify({
+      accountId: LOCAL_ACCOUNT,
+      region: LOCAL_REGION,
+      availabilityZone: instance.zone,
+      instanceId: instance.id,
+      instanceType: 't4g.micro',
+      pendingTime: new Date(instance.launchedAt).toISOString(),
+    }),
+    '/latest/meta-data/instance-id': instance.id,
+    '/latest/meta-data/instance-life-cycle': instance.market,
+    '/latest/meta-data/tags/instance/aws:autoscaling:groupName': instance.group,
+    '/latest/meta-data/autoscaling/target-lifecycle-state': instance.targetState,
+  };
+}
+
+/** One instance's metadata service. Like one that requires IMDSv2, it answers only to its token. */
+export function startMetadata(instance: InstanceFacts): Promise<LocalServer> {
+  const token = randomUUID();
+  return listen(
+    createServer(({ method, url = '', headers }, response) => {
+      const reply = (status: number, body = ''): void => void response.writeHead(status).end(body);
+      if (method === 'PUT' && url === '/latest/api/token') {
+        return headers['x-aws-ec2-metadata-token-ttl-seconds'] ? reply(200, token) : reply(400);
+      }
+      if (headers['x-aws-ec2-metadata-token'] !== token) return reply(401);
+      const page = pagesOf(instance)[url];
+      return reply(page === undefined ? 404 : 200, page);
+    }),
+  );
+}

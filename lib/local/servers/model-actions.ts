@@ -1,0 +1,145 @@
+// A group of the model, and its machines in EC2, as the actions of a query server.
+import { ServiceError } from '../../core/errors.ts';
+import { functionOf, type GroupInstance, STATES_BATCH } from '../../core/group.ts';
+import { SECOND } from '../../core/timing.ts';
+import type { AutoScalingGroup } from '../../sim/auto-scaling.ts';
+import { aliasArnOf, autoScalingOf } from '../../sim/group-services.ts';
+import { ROLE_ARN } from '../environment.ts';
+import { type Input, invalid, refusal } from './query-server.ts';
+
+export interface ModelServing {
+  /** The model has no maximum size of its own. */
+  readonly maxSize?: number;
+  /** Cuts a list into pages. @default one page */
+  page?(name: string, items: readonly object[], input: Input): object;
+}
+
+type Actions = Record<string, (input: Input) => Promise<object>>;
+
+const listOf = (value: Input[string]): string[] => [value ?? []].flat();
+
+const shapeOf = ({ id, zone, state, weight, template, ...instance }: GroupInstance): object => ({
+  InstanceId: id,
+  AvailabilityZone: zone,
+  LifecycleState: state,
+  WeightedCapacity: weight,
+  ProtectedFromScaleIn: instance.protected,
+  LaunchTemplate: { LaunchTemplateId: template?.id, Version: template?.version },
+});
+
+function refusalFor(error: unknown): unknown {
+  if (!(error instanceof ServiceError)) return error;
+  return error.fault === 'unavailable' ? refusal('Throttling', error.message) : invalid(error.message);
+}
+
+export function modelActions(
+  model: AutoScalingGroup,
+  { maxSize, page = (name, items) => ({ [name]: items }) }: ModelServing = {},
+): Actions {
+  const { name } = model.options;
+  const service = autoScalingOf(model);
+
+  const hookCall = (method: 'extendHook' | 'completeHook') => async (input: Input) => {
+    if (await service[method](name, String(input.LifecycleHookName), String(input.InstanceId))) return;
+    throw invalid(`No active Lifecycle Action found with instance ID ${input.InstanceId}`);
+  };
+
+  function resize({ DesiredCapacity }: Input): void {
+    if (Number(DesiredCapacity) > (maxSize ?? Number.POSITIVE_INFINITY)) {
+      throw invalid(`The desired capacity is above the group's maximum of ${maxSize}.`);
+    }
+    model.setDesiredCapacity(Number(DesiredCapacity));
+  }
+
+  const actions: Record<string, (input: Input) => unknown> = {
+    async DescribeAutoScalingGroups(input) {
+      const asked = listOf(input.AutoScalingGroupNames ?? name).includes(name) ? name : '';
+      const group = await service.describe(asked, { instances: input.IncludeInstances !== 'false' });
+      const shape = group && {
+        AutoScalingGroupName: name,
+        AutoScalingGroupARN: model.sampleEvent('SCALE_IN', 0).AutoScalingGroupARN,
+        ServiceLinkedRoleARN: ROLE_ARN,
+        TerminationPolicies: group.terminationPolicies,
+        MinSize: 0,
+        MaxSize: maxSize,
+        DesiredCapacity: group.desiredCapacity,
+        NewInstancesProtectedFromScaleIn: group.protectsNewInstances,
+        LaunchTemplate: { LaunchTemplateId: group.templates[0], Version: group.sources[0]?.split(':')[1] },
+        InstanceLifecyclePolicy: {
+          RetentionTriggers: { TerminateHookAbandon: group.retainsAbandoned ? 'retain' : 'terminate' },
+        },
+        WarmPoolConfiguration: group.hasWarmPool ? { PoolState: 'Stopped' } : undefined,
+        Instances: group.instances.map(shapeOf),
+      };
+      return page('AutoScalingGroups', shape ? [shape] : [], input);
+    },
+    async DescribeInstanceRefreshes(input) {
+      const at = await service.refreshStartedAt(name);
+      const refreshes = at === undefined ? [] : [{ Status: 'InProgress', StartTime: new Date(at).toISOString() }];
+      return page('InstanceRefreshes', refreshes, input);
+    },
+    DescribeScalingActivities(input) {
+      const activities = model.activities.toReversed().map(({ at, statusCode, description, cause }) => {
+        const time = new Date(at).toISOString();
+        return { StartTime: time, EndTime: time, StatusCode: statusCode, Description: description, Cause: cause };
+      });
+      return page('Activities', activities, input);
+    },
+    async DescribeWarmPool(input) {
+      const group = await service.describe(name, { instances: false });
+      return page('Instances', group ? (await service.warmPool(group)).map(shapeOf) : [], input);
+    },
+    DescribeLifecycleHooks: async () => ({
+      LifecycleHooks: (await service.terminationHooks(name)).map((hook) => ({
+        LifecycleHookName: hook.name,
+        LifecycleTransition: 'autoscaling:EC2_INSTANCE_TERMINATING',
+        HeartbeatTimeout: hook.timeoutMs / SECOND,
+        DefaultResult: hook.abandons ? 'ABANDON' : 'CONTINUE',
+      })),
+    }),
+    RecordLifecycleActionHeartbeat: hookCall('extendHook'),
+    CompleteLifecycleAction: hookCall('completeHook'),
+    SetDesiredCapacity: resize,
+    SetInstanceProtection: (input) =>
+      service.setProtection(name, listOf(input.InstanceIds), input.ProtectedFromScaleIn === 'true'),
+    TerminateInstanceInAutoScalingGroup: (input) =>
+      service.terminate(String(input.InstanceId), { decrement: input.ShouldDecrementDesiredCapacity === 'true' }),
+    async UpdateAutoScalingGroup(input) {
+      const policies = listOf(input.TerminationPolicies);
+      const arn = functionOf(policies);
+      if (arn && arn !== aliasArnOf(model)) throw invalid(`${arn} does not exist.`);
+      if (input.DesiredCapacity !== undefined) resize(input);
+      const retain = input['InstanceLifecyclePolicy.RetentionTriggers.TerminateHookAbandon'] === 'retain';
+      if (policies.length > 0) await service.setTerminationPolicies(name, policies, { retain });
+    },
+    DescribeInstances(input) {
+      const ids = Object.entries(input).flatMap(([key, id]) => (key.startsWith('Filter.1.Value.') ? listOf(id) : []));
+      if (input['Filter.1.Name'] !== 'instance-id' || ids.length > STATES_BATCH) {
+        throw refusal('FilterLimitExceeded', `Filter by instance-id, with up to ${STATES_BATCH} ids.`);
+      }
+      const launches = new Map(model.instances.map(({ id, launchedAt }) => [id, launchedAt]));
+      const known = ids.filter((id) => model.ec2State(id));
+      return {
+        reservationSet: known.map((id) => ({
+          instancesSet: [
+            {
+              instanceId: id,
+              instanceState: { name: model.ec2State(id) },
+              launchTime: new Date(launches.get(id) ?? 0).toISOString(),
+            },
+          ],
+        })),
+      };
+    },
+  };
+
+  const guarded = (act: (input: Input) => unknown) => async (input: Input) => {
+    if ((input.AutoScalingGroupName ?? name) !== name) throw invalid('AutoScalingGroup name not found');
+    try {
+      return (await act(input)) ?? {};
+    } catch (error) {
+      throw refusalFor(error);
+    }
+  };
+  return Object.fromEntries(Object.entries(actions).map(([action, act]) => [action, guarded(act)]));
+}

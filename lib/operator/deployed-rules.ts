@@ -1,0 +1,30 @@
+import { messageOf, SettingError } from '../core/errors.ts';
+import { functionOf, type Group } from '../core/group.ts';
+import type { Functions } from '../core/set-up.ts';
+import { POLICY_VARIABLE, readPolicySettings } from '../policy/settings.ts';
+
+/** As much of a group's rules as can be read. Those in a handler's code cannot. */
+export interface DeployedRules {
+  /** `function`: the deployed function's variable. `environment`: the caller's own. `unknown`: neither is to be had. */
+  readonly source: 'function' | 'environment' | 'unknown';
+  /** The value of `IDLEFENCE_POLICY`. */
+  readonly variable?: string;
+  /** Why the source is unknown. */
+  readonly problem?: string;
+}
+
+/** @param own rules that the caller has set, to try in place of the function's */
+export async function deployedRules(group: Group, functions: Functions, own?: string): Promise<DeployedRules> {
+  const arn = functionOf(group.terminationPolicies);
+  if (own) return { source: 'environment', variable: own };
+  if (!arn) return { source: 'unknown', problem: 'the group has no policy function' };
+  try {
+    const { variables } = await functions.describe(arn);
+    readPolicySettings({}, variables);
+    return { source: 'function', variable: variables[POLICY_VARIABLE] };
+  } catch (cause) {
+    if (!(cause instanceof SettingError)) return { source: 'unknown', problem: messageOf(cause) };
+    const fix = 'Correct it and deploy, or use the version of idlefence that wrote it.';
+    throw new Error(`The policy's function has a setting that is refused. ${messageOf(cause)} ${fix}`, { cause });
+  }
+}

@@ -1,0 +1,162 @@
+// Checks a live set-up. It only reads, and a check that cannot be made is a finding, never a pass.
+import { messageOf, ServiceError } from '../../core/errors.ts';
+import { functionOf, type Group } from '../../core/group.ts';
+import type { Queue, QueueFacts } from '../../core/ports.ts';
+import type { AlarmFacts, Functions, TableFacts } from '../../core/set-up.ts';
+import { describeSetting } from '../../core/settings.ts';
+import { UNKNOWN_GRACE_MS } from '../../core/timing.ts';
+import { markedRange } from '../../fence/index-keys.ts';
+import { type InstanceRecord, oldestJobStart } from '../../fence/record.ts';
+import { type Expected, type Finding, fault, warning } from '../../fleet/findings.ts';
+import { isDoubted, isServing } from '../../fleet/members.ts';
+import { type Observer, snapshotOf } from '../../fleet/snapshot.ts';
+import {
+  checkFailing,
+  checkLedger,
+  checkPolicy,
+  checkProcesses,
+  checkProtection,
+  checkWorkers,
+} from './group-checks.ts';
+import { checkHook } from './hook-checks.ts';
+import {
+  checkAlarms,
+  checkDeadLetters,
+  checkFunction,
+  checkPermission,
+  checkRedrive,
+  checkTable,
+} from './service-checks.ts';
+
+export interface Examiner extends Observer {
+  readonly functions: Functions;
+  readonly queue?: Pick<Queue, 'describe'>;
+  describeTable(): Promise<TableFacts>;
+  describeAlarms(): Promise<AlarmFacts[]>;
+  /** It is the fleet of `idlefence local`, which has no expiry, no alarms and no dead-letter queue. */
+  readonly local: boolean;
+}
+
+export interface Check {
+  readonly name: string;
+  readonly result: 'ok' | 'warning' | 'fault' | 'skipped';
+  /** What was looked at, or why nothing was. */
+  readonly subject: string;
+  readonly findings: readonly Finding[];
+}
+
+export interface Report {
+  readonly group: string;
+  readonly faults: number;
+  readonly warnings: number;
+  /** As given, or else as the workers' records show it. */
+  readonly longestJobMs?: number;
+  readonly checks: readonly Check[];
+}
+
+function failure(error: unknown, whenMissing = 'Check the name and AWS_REGION.'): Finding {
+  const kind = error instanceof ServiceError ? error.fault : undefined;
+  if (kind === 'not-found') return fault('not-found', messageOf(error), whenMissing);
+  const fix = kind === 'denied' ? 'Allow that action for your credentials.' : 'Run the command again.';
+  return fault('unchecked', messageOf(error), fix);
+}
+
+async function check(
+  name: string,
+  subject: string,
+  look: () => Finding[] | Promise<Finding[]>,
+  whenMissing?: string,
+): Promise<Check> {
+  const findings = await (async () => look())().catch((error: unknown) => [failure(error, whenMissing)]);
+  const worst = findings.find(({ level }) => level === 'fault') ?? findings[0];
+  return { name, result: worst?.level ?? 'ok', subject, findings };
+}
+
+const skipped = (name: string, subject: string): Check => ({ name, result: 'skipped', subject, findings: [] });
+
+/** Only what has been seen or reported, since a guess must not raise a fault. */
+function longestSeenMs(records: readonly InstanceRecord[], now: number): number | undefined {
+  const lengths = records.flatMap(({ holds, usualJobMs = 0 }) => [
+    usualJobMs,
+    ...Object.values(holds).flatMap((hold) => {
+      if (!hold.outlook || now >= hold.silentAt) return [];
+      const { lengthsMs, endsAt = now } = hold.outlook;
+      return [...lengthsMs, now - (oldestJobStart({ holds: { hold } }) ?? now), endsAt - now];
+    }),
+  ]);
+  return Math.round(lengths.reduce((longest, length) => Math.max(longest, length), 0)) || undefined;
+}
+
+export async function examine(group: Group, given: Expected, examiner: Examiner): Promise<Report> {
+  const { autoScaling, functions, queue, store, clock } = examiner;
+  const { table } = given;
+  const arn = functionOf(group.terminationPolicies) ?? given.aliasArn;
+  const reading = snapshotOf(group, examiner);
+  const snapshot = await reading.catch(() => undefined);
+  const records = snapshot?.members.flatMap(({ record }) => record ?? []) ?? [];
+  const longestJobMs = given.longestJobMs ?? longestSeenMs(records, clock.now());
+  const expected = { ...given, longestJobMs };
+
+  async function lookAtTable(): Promise<Finding[]> {
+    const findings = checkTable(table, await examiner.describeTable(), !examiner.local);
+    if (findings.every(({ level }) => level !== 'fault')) await store.list(markedRange(group.name, 'chosen', 0), 1);
+    return snapshot ? [...findings, ...checkLedger(snapshot, table)] : findings;
+  }
+  async function lookAtWorkers(): Promise<Finding[]> {
+    const seen = await reading;
+    // Without the history, no instance is excused as booting.
+    const recent = seen.members.filter(isServing).some(isDoubted)
+      ? await autoScaling.activitiesSince(group.name, clock.now() - UNKNOWN_GRACE_MS).catch(() => [])
+      : [];
+    return [...checkWorkers(seen, recent), ...checkFailing(seen)];
+  }
+  function lookAtQueue(facts: QueueFacts): Finding[] {
+    return [...checkRedrive(facts, longestJobMs), ...(examiner.local ? [] : checkDeadLetters(facts))];
+  }
+  /** Nothing about the alarms is worse than a warning, so neither is a failure to read them. */
+  function lookAtAlarms(): Promise<Finding[]> {
+    return examiner.describeAlarms().then(checkAlarms, (error: unknown) => {
+      const { reason, message, fix } = failure(error);
+      return [warning(reason, message, fix)];
+    });
+  }
+  const noTable = `Check ${describeSetting('table')} and AWS_REGION, or make it: idlefence create-table --table ${table}`;
+  const noFunction =
+    'Deploy it again, or give the group the alias that exists: idlefence attach --replace --alias-arn ALIAS_ARN';
+  const withoutFunction = 'there is no function; --alias-arn names one that is not attached yet';
+
+  const checks = await Promise.all([
+    check('policy', group.terminationPolicies.join(', '), () => checkPolicy(group, expected)),
+    ...(arn
+      ? [
+          check('permission', "the group's role on the function", async () =>
+            checkPermission(arn, group.roleArn, await functions.statements(arn)),
+          ),
+          check(
+            'function',
+            'its table, rules, memory and timeout',
+            async () => checkFunction(await functions.describe(arn), table),
+            noFunction,
+          ),
+        ]
+      : [skipped('permission', withoutFunction), skipped('function', withoutFunction)]),
+    check('table', `${table}, its index and the group's ledger item`, lookAtTable, noTable),
+    check('workers', 'a live worker on each instance in service', lookAtWorkers, noTable),
+    check('hook', 'its timeout, and what happens when it runs out', async () =>
+      checkHook(group, await autoScaling.terminationHooks(group.name), expected),
+    ),
+    check('protection', 'scale-in protection', () => checkProtection(group, expected)),
+    check('processes', snapshot ? 'suspended processes, and a pause' : 'suspended processes', () =>
+      checkProcesses(group, snapshot?.ledger.pausedAt),
+    ),
+    queue
+      ? check('queue', 'its dead-letter queue and retention', async () => lookAtQueue(await queue.describe()))
+      : skipped('queue', 'give --queue-url to check it'),
+    examiner.local
+      ? skipped('alarms', 'a local fleet has none')
+      : check('alarms', 'whether they notify anyone', lookAtAlarms),
+  ]);
+  const count = (level: Finding['level']): number =>
+    checks.flatMap(({ findings }) => findings).filter((finding) => finding.level === level).length;
+  return { group: group.name, faults: count('fault'), warnings: count('warning'), longestJobMs, checks };
+}

@@ -1,0 +1,133 @@
+// What `doctor` makes of the group and its instances. Pure.
+import { join } from 'shlex';
+import { capacityOf, functionOf, type Group, type ScalingActivity } from '../../core/group.ts';
+import { ledgerKey, TABLE } from '../../core/names.ts';
+import { describeSetting } from '../../core/settings.ts';
+import { adviceFor, autoScalingCommand, FAILING, resumeCommand, unprotectCommand } from '../../fleet/advice.ts';
+import { type Expected, type Finding, fault, warning } from '../../fleet/findings.ts';
+import { isServing, type Member, surplusOf } from '../../fleet/members.ts';
+import type { Snapshot } from '../../fleet/snapshot.ts';
+
+export function checkPolicy({ terminationPolicies }: Group, { policy, aliasArn }: Expected): Finding[] {
+  const arn = functionOf(terminationPolicies);
+  const attach = `idlefence attach --alias-arn ${aliasArn ?? arn ?? 'ALIAS_ARN'}`;
+  if (!arn) {
+    const message = 'The group has no policy function, so a scale-in may pick a busy instance.';
+    const fix = `${attach}\nIf that is meant, as in shadow mode, give --no-policy.`;
+    return policy ? [fault('no-policy', message, fix)] : [];
+  }
+  if (aliasArn && arn !== aliasArn) {
+    return [fault('other-function', `The group asks ${arn}, and not ${aliasArn}.`, `${attach} --replace`)];
+  }
+  if (terminationPolicies[0] === arn) return [];
+  const message = `${terminationPolicies[0]} comes before the function, which must be first.`;
+  return [fault('not-first', message, `idlefence detach --alias-arn ${arn} && ${attach}`)];
+}
+
+const LAUNCH = /^Launching a new EC2 instance[\w ]*: (i-[\w-]+)/;
+
+/** @param recent the group's history, for as far back as an instance may take to boot */
+export function checkWorkers({ group, members, sightings }: Snapshot, recent: readonly ScalingActivity[]): Finding[] {
+  const launches = new Map(recent.map(({ description, startedAt }) => [LAUNCH.exec(description)?.[1], startedAt]));
+  function doubtAbout({ id, arn, condition, record }: Member): string | undefined {
+    const kind = sightings.get(arn)?.reading.kind;
+    if (kind === 'unreadable' || kind === 'unprocessed') return kind === 'unreadable' ? kind : 'unread';
+    if (condition === 'unknown' || condition === 'silent') {
+      // One that comes from a warm pool has the heartbeat of its last run.
+      const heardAt = condition === 'silent' && record ? record.heartbeatAt : Number.NEGATIVE_INFINITY;
+      return heardAt < (launches.get(id) ?? heardAt) ? 'booting' : condition;
+    }
+    if (condition === 'orphaned') return 'orphaned-hold';
+    return record?.group === group.name ? undefined : 'other-group';
+  }
+  const otherGroup = {
+    message: 'Its worker names another group, so the policy may not find it.',
+    fix: `Correct ${describeSetting('group')} there.`,
+  };
+  return [...Map.groupBy(members.filter(isServing), doubtAbout)].flatMap(([reason, instances]) => {
+    if (!reason) return [];
+    if (reason === 'booting') {
+      const message = 'It has just been launched, and its worker has not been heard from yet.';
+      return warning(reason, message, 'Run the command again once it has booted.', instances);
+    }
+    const { message, fix } = reason === 'other-group' ? otherGroup : adviceFor(reason, 'ID');
+    return fault(reason, message, fix, instances);
+  });
+}
+
+export function checkFailing({ members }: Snapshot): Finding[] {
+  const failing = members.filter(({ failingSince }) => failingSince !== undefined);
+  return failing.length > 0 ? [warning('failing', FAILING.message, FAILING.fix, failing)] : [];
+}
+
+/** The policy reads the group's ledger in every call, and returns nothing while it cannot. */
+export function checkLedger({ group, sightings }: Snapshot, table: string): Finding[] {
+  const key = ledgerKey(group.account, group.name);
+  const reading = sightings.get(key)?.reading;
+  if (reading?.kind === 'found' || reading?.kind === 'absent') return [];
+  if (reading?.kind !== 'unreadable') {
+    return [fault('unchecked', `DynamoDB did not get to the item ${key}.`, 'Run the command again.')];
+  }
+  const message = `The item ${key} cannot be read (${reading.problem}), so nothing is scaled in or given up.`;
+  const remove = join([
+    'aws',
+    'dynamodb',
+    'delete-item',
+    '--table-name',
+    table,
+    '--key',
+    JSON.stringify({ [TABLE.key]: { S: key } }),
+  ]);
+  return [fault('unreadable-ledger', message, `Delete it, which also ends a pause: ${remove}`)];
+}
+
+const IDS_IN_A_COMMAND = 5;
+
+export function checkProtection(group: Group, { centralProtection }: Expected): Finding[] {
+  const forNew = (flag: string): string => autoScalingCommand('update-auto-scaling-group', group.name, flag);
+  if (centralProtection) {
+    const message = 'Central protection is expected, and new instances start unprotected.';
+    const fix = forNew('--new-instances-protected-from-scale-in');
+    return group.protectsNewInstances ? [] : [fault('unprotected-at-launch', message, fix)];
+  }
+  const unless = '\nIf the reconciler sets it, give --central-protection.';
+  const serving = group.instances.filter(isServing);
+  const shielded = serving.filter((instance) => instance.protected);
+  const findings: Finding[] = [];
+  if (shielded.length > 0) {
+    const ids = shielded.length > IDS_IN_A_COMMAND ? ['IDS'] : shielded.map(({ id }) => id);
+    const fix = unprotectCommand(group.name, ids) + unless;
+    const blocks = surplusOf(group) > capacityOf(serving) - capacityOf(shielded);
+    findings.push(
+      blocks
+        ? fault('protection-blocks', 'Protection keeps the group above its desired capacity.', fix, shielded)
+        : warning('protected', 'Protected from scale-in, and so kept even when idle.', fix, shielded),
+    );
+  }
+  if (group.protectsNewInstances) {
+    const fix = forNew('--no-new-instances-protected-from-scale-in') + unless;
+    findings.push(warning('protects-new', 'New instances start protected, and so are never scaled in.', fix));
+  }
+  return findings;
+}
+
+const WITHOUT: Readonly<Record<string, string>> = {
+  Terminate: 'no instance is ever scaled in',
+  Launch: 'no instance is added or replaced',
+  AlarmNotification: 'scaling policies do not change the desired capacity',
+  ScheduledActions: 'scheduled actions do not run',
+  InstanceRefresh: 'a refresh replaces nothing',
+  AZRebalance: 'zones are not evened out after a scale-in',
+  HealthCheck: 'broken instances are not noticed',
+  ReplaceUnhealthy: 'broken instances stay',
+};
+
+export function checkProcesses({ name, suspendedProcesses }: Group, pausedAt: number | undefined): Finding[] {
+  const suspended = suspendedProcesses.map((process) => {
+    const effect = Object.hasOwn(WITHOUT, process) ? `, so ${WITHOUT[process]}` : '';
+    const level = process === 'Terminate' || process === 'Launch' ? fault : warning;
+    return level('suspended', `The ${process} process is suspended${effect}.`, resumeCommand(name, process));
+  });
+  const { reason, message, fix } = adviceFor('paused', '');
+  return pausedAt === undefined ? suspended : [...suspended, warning(reason, message, fix)];
+}

@@ -1,0 +1,172 @@
+// Why one instance stays or would go. The policy itself decides, on a store that keeps its writes to itself.
+import { SettingError } from '../core/errors.ts';
+import { functionOf, type Group } from '../core/group.ts';
+import { type Cause, instanceArn } from '../core/names.ts';
+import { describeSetting } from '../core/settings.ts';
+import { MINUTE } from '../core/timing.ts';
+import type { InstanceRecord, JobTimings } from '../fence/record.ts';
+import { adviceFor } from '../fleet/advice.ts';
+import { demandOf, placeOf, placesOf } from '../fleet/demand.ts';
+import { isDoubted, isServing, type Member, surplusOf } from '../fleet/members.ts';
+import { type Observer, type Snapshot, scratchStore, snapshotOf } from '../fleet/snapshot.ts';
+import { callPolicy } from '../policy/call.ts';
+import { Forecast } from '../policy/cordon/forecast.ts';
+import type { Outcome } from '../policy/outcome.ts';
+import { type Request, totalWanted } from '../policy/request.ts';
+import { Roster } from '../policy/roster.ts';
+import type { PolicySettings } from '../policy/settings.ts';
+import { type InstanceStatus, instanceStatus } from './status.ts';
+import { inService, outOfService, type Verdict, withFailing } from './verdict.ts';
+
+export interface Question {
+  readonly id: string;
+  readonly settings: PolicySettings;
+  /** Asks as if for this cause. @default what the group is doing, or else a scale-in */
+  readonly cause?: Cause;
+}
+
+export interface HoldStatus {
+  readonly holder: string;
+  readonly pid: number;
+  readonly silent: boolean;
+  readonly jobStarts: readonly number[];
+}
+
+export interface Explanation extends InstanceStatus, Verdict {
+  readonly group: string;
+  readonly at: number;
+  /** What Auto Scaling wants terminated, as far as that follows from the group's description. */
+  readonly demand?: { readonly cause: Cause; readonly capacity: number };
+  readonly heartbeatAt?: number;
+  readonly holds: readonly HoldStatus[];
+  /** An estimate, from the jobs' own reports and the lengths of earlier ones. */
+  readonly freeInMs?: number;
+}
+
+type Ask = (request: Request) => Promise<Outcome>;
+
+/** A laptop is further from the table than the function is. */
+const DEADLINE_MS = 2 * MINUTE;
+
+async function refuseOutsider(id: string, group: Group, { store }: Observer): Promise<never> {
+  const [reading] = await store.get([instanceArn(group.account, id)]);
+  const other = reading?.kind === 'found' && reading.record.group !== group.name && reading.record.group;
+  const why = other
+    ? `Its worker names the group ${JSON.stringify(other)}. Check ${describeSetting('group')}.`
+    : 'It may have been terminated, or be in the warm pool. `idlefence status` lists the members.';
+  throw new SettingError(`${id} is not in the group ${group.name}. ${why}`);
+}
+
+function requestForOnly(member: Member, group: Group, cause: Cause): Request {
+  const { id, weight } = member;
+  const place = placeOf(member);
+  return {
+    account: group.account,
+    group: group.name,
+    cause,
+    quotas: [{ ...place, wanted: weight }],
+    suggested: Roster.of([[id, place]]),
+    // With every place on offer, the policy takes nothing in its stead.
+    places: placesOf(group),
+    hasMoreInstances: false,
+  };
+}
+
+async function decide(member: Member, alone: Request, demand: Request | undefined, ask: Ask): Promise<Verdict> {
+  const { id, record } = member;
+  function kept(reason: string, { fault }: Outcome): Verdict {
+    // The dry run's own cordon is not one that the instance has.
+    const imagined = reason === 'cordoned' && !record?.cordon;
+    const advice = adviceFor(imagined ? 'busy' : member.condition === 'unknown' && record ? 'unknown' : reason, id);
+    const cordons = imagined && demand ? ' The next call would cordon it.' : '';
+    const failure = fault?.reason === 'rule-failed' ? ` ${fault.detail}` : '';
+    return { verdict: 'kept', reasons: [{ ...advice, message: advice.message + cordons + failure }] };
+  }
+  const own = await ask(alone);
+  const ownReason = own.kept.get(id);
+  const eligible = ownReason === undefined || ownReason === 'busy' || ownReason === 'cordoned';
+  if (ownReason !== undefined && (!eligible || record?.cordon || !demand)) return kept(ownReason, own);
+  if (!demand) {
+    const message = 'The policy would let it go, but Auto Scaling wants nothing terminated.';
+    const fix = `Lower the desired capacity. To exchange it for a new one: idlefence replace ${id}`;
+    return { verdict: 'free', reasons: [{ reason: 'not-asked', message, fix }] };
+  }
+  const among = await ask(demand);
+  const choice = among.chosen.get(id);
+  if (choice) {
+    const fix = 'Nothing. If Auto Scaling wants it and it stays for over a minute: idlefence doctor';
+    return { verdict: 'would-go', reasons: [{ reason: choice, message: 'The policy would answer with it.', fix }] };
+  }
+  const unseen = ownReason ? 'busy' : demand.suggested.has(id) ? 'not-needed' : 'not-suggested';
+  return kept(among.kept.get(id) ?? unseen, among);
+}
+
+function demandIn({ group, members }: Snapshot, now: number, refreshStartedAt?: number): Request | undefined {
+  const demand = demandOf(group, members, { now, refreshStartedAt });
+  if (!demand || !functionOf(group.terminationPolicies) || group.protectsNewInstances) return demand;
+  const shielded = new Set(members.filter((member) => member.protected).map(({ id }) => id));
+  const suggested = Roster.of(demand.suggested.entries.filter(([id]) => !shielded.has(id)));
+  return { ...demand, suggested, liftsProtection: false };
+}
+
+/** A job that reports its progress is not among `starts`. */
+function jobStartsOf(outlook: JobTimings | undefined): readonly number[] {
+  const { starts = [], oldestStart } = outlook ?? {};
+  return oldestStart === undefined || starts.includes(oldestStart) ? starts : [oldestStart, ...starts];
+}
+
+function holdsOf(record: InstanceRecord | undefined, now: number): HoldStatus[] {
+  return Object.values(record?.holds ?? {}).map(({ client, source, pid, silentAt, outlook }) => ({
+    holder: client ?? source,
+    pid,
+    silent: now >= silentAt,
+    jobStarts: jobStartsOf(outlook),
+  }));
+}
+
+function freeInMs(member: Member, members: readonly Member[], now: number): number | undefined {
+  const outlooks = Object.values(member.record?.holds ?? {}).map(({ outlook }) => outlook);
+  const informed = outlooks.every((outlook) => outlook?.endsAt !== undefined || outlook?.lengthsMs.length);
+  if (!member.record || outlooks.length === 0 || !informed || isDoubted(member)) return undefined;
+  const records = members.flatMap(({ record }) => record ?? []);
+  return Math.round(new Forecast(records, now).waitOf(member.record).expectedMs);
+}
+
+export async function explain(
+  group: Group,
+  { id, settings, cause }: Question,
+  observer: Observer,
+): Promise<Explanation> {
+  const instance = group.instances.find((each) => each.id === id) ?? (await refuseOutsider(id, group, observer));
+  const refreshStartedAt = await observer.autoScaling.refreshStartedAt(group.name);
+  // The other instances matter only while some are to go.
+  const contested = surplusOf(group) > 0 || refreshStartedAt !== undefined || group.maxInstanceLifetimeMs;
+  const snapshot = await snapshotOf(group, observer, contested ? group.instances : [instance]);
+  const member = snapshot.members.find((each) => each.id === id) as Member;
+  const at = observer.clock.now();
+  const actual = contested ? demandIn(snapshot, at, refreshStartedAt) : undefined;
+  const alone = requestForOnly(member, group, cause ?? actual?.cause ?? 'SCALE_IN');
+
+  async function ask(request: Request): Promise<Outcome> {
+    const services = { ...observer, store: scratchStore(observer.store) };
+    const outcome = await callPolicy(request, settings, services, DEADLINE_MS);
+    const { fault } = outcome;
+    if (!fault || fault.reason === 'rule-failed') return outcome;
+    throw new Error(`The decision could not be made: ${fault.detail}. \`idlefence doctor\` checks the table.`);
+  }
+  const imagined = cause !== undefined && cause !== actual?.cause;
+  const offered = member.protected && !actual?.suggested.has(id) ? undefined : actual;
+  const verdict = isServing(member)
+    ? inService(member, group, await decide(member, alone, imagined ? alone : offered, ask))
+    : outOfService(member, group);
+  return {
+    ...instanceStatus(member),
+    group: group.name,
+    at,
+    ...withFailing(member, verdict),
+    demand: actual && { cause: actual.cause, capacity: totalWanted(actual.quotas) },
+    heartbeatAt: member.condition === 'unknown' ? undefined : member.record?.heartbeatAt,
+    holds: holdsOf(member.record, at),
+    freeInMs: freeInMs(member, snapshot.members, at),
+  };
+}

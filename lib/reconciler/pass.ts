@@ -1,0 +1,193 @@
+import { type Group, type GroupInstance, isRetained, isWaiting, type TerminationHook } from '../core/group.ts';
+import { FLEET_METRICS, instanceArn } from '../core/names.ts';
+import { MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../core/timing.ts';
+import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
+import { isServing, memberOf, missingGuards, surplusOf } from '../fleet/members.ts';
+import { readAll, type TimedReading } from '../operator/readings.ts';
+import { takeCensus, warnOf } from './census.ts';
+import { endProtection, reconcileProtection } from './central-protection.ts';
+import { cleanUp } from './clean-up.ts';
+import { type Notice, triggerOf } from './events.ts';
+import { giveUp } from './give-up.ts';
+import { Hooks, type ServedHook, type Waiter, waitOf } from './hooks.ts';
+import { recordLaunchSource } from './launch-source.ts';
+import type { ReconcilerSettings } from './settings.ts';
+import { countKilled } from './shadow.ts';
+import { type ReconcilerServices, Step } from './step.ts';
+
+/** Each step has its own time, so that none starves another. An answer is sent well within its claim's lease. */
+const ANSWERING_MS = 45 * SECOND;
+const OTHER_STEP_MS = 15 * SECOND;
+const READING_MS = MINUTE;
+const DESCRIBING_MS = MINUTE / 2;
+
+interface Description {
+  readonly group: Group;
+  readonly hook?: TerminationHook;
+  /** The names of the group's other termination hooks. */
+  readonly others: readonly string[];
+}
+
+/** Whether the retained instances are ours to terminate. They are not where the user retains them for another hook. */
+function endsRetained({ hook, others }: Description, { keepRetained }: ReconcilerSettings): boolean {
+  return others.length === 0 || (hook?.abandons === true && !keepRetained);
+}
+
+/**
+ * One call of the reconciler: the hooks of a batch of notices, or on the schedule, a pass over the whole group.
+ * It never rejects, since the next pass repairs whatever this one missed. Calls may overlap.
+ */
+export async function reconcile(
+  event: unknown,
+  settings: ReconcilerSettings,
+  services: ReconcilerServices,
+): Promise<void> {
+  const trigger = triggerOf(event);
+  const pass = new Pass(settings, services);
+  if (trigger.kind === 'schedule') await pass.overGroup();
+  else {
+    const ours = trigger.notices.filter(
+      ({ group, hookName }) => group === settings.group && hookName === settings.hookName,
+    );
+    const ignored = trigger.ignored + trigger.notices.length - ours.length;
+    const message = `Messages that are no termination notice of this group's hook: ${ignored}.`;
+    if (ignored > 0) services.log({ level: 'info', event: 'notices-ignored', message, ignored });
+    if (ours.length === 0) return;
+    await pass.overNotices(ours);
+  }
+  services.publish(settings.group, { [FLEET_METRICS.faults]: pass.faults });
+}
+
+class Pass {
+  faults = 0;
+  readonly #settings: ReconcilerSettings;
+  readonly #services: ReconcilerServices;
+
+  constructor(settings: ReconcilerSettings, services: ReconcilerServices) {
+    this.#settings = settings;
+    this.#services = services;
+  }
+
+  async overNotices(notices: readonly Notice[]): Promise<void> {
+    const { group, hook, others = [] } = (await this.#describe(false)) ?? {};
+    if (!group || !hook) return;
+    const distinct = new Map(notices.map(({ instanceId, warm }) => [instanceId, warm]));
+    const waiters = [...distinct].map(([id, warm]) => ({
+      id,
+      warm,
+      arn: instanceArn(group.account, id),
+      zone: 'unknown',
+    }));
+    await this.#serve({ ...hook, others }, waiters);
+  }
+
+  async overGroup(): Promise<void> {
+    const { autoScaling, log } = this.#services;
+    const { centralProtection, hookName, shadow } = this.#settings;
+    const description = await this.#describe(true);
+    if (!description) return;
+    const { group, hook, others } = description;
+    const pool = group.hasWarmPool
+      ? await this.#step('warm-pool', OTHER_STEP_MS, (step) => step.call(() => autoScaling.warmPool(group)))
+      : [];
+    const instances = [...new Map([...group.instances, ...(pool ?? [])].map((one) => [one.id, one])).values()];
+    const missing = missingGuards(group, hook, this.#settings);
+    for (const message of missing) log({ level: 'error', event: 'guard-missing', message });
+    const retained = instances.filter(isRetained).length;
+    this.#publish({ [FLEET_METRICS.missing]: missing.length, [FLEET_METRICS.retained]: retained });
+
+    const waiters = instances
+      .filter((one) => (isRetained(one) ? endsRetained(description, this.#settings) : hook && isWaiting(one)))
+      .map((one) => ({ ...one, warm: one.phase === 'warm', retained: isRetained(one) }));
+    // Retained instances outlive the hook's deletion, and are still to be terminated.
+    const served = hookName && { name: hookName, timeoutMs: SHORTEST_HOOK_TIMEOUT_MS, ...hook, others };
+    if (served) await this.#serve(served, waiters, (step, overdue) => this.#reportOverdue(step, overdue));
+    const removed = await this.#step('clean-up', OTHER_STEP_MS, (step) => cleanUp(step, { ...group, instances }));
+    if (shadow && removed) await this.#step('shadow', OTHER_STEP_MS, (step) => countKilled(step, removed));
+
+    const running = group.instances.filter(
+      (one) => isServing(one) || one.state === 'Terminating:Wait' || isRetained(one),
+    );
+    const sightings = await this.#read(running);
+    const members = running.map((instance) => memberOf(instance, sightings?.get(instance.arn)));
+    await this.#step('protection', ANSWERING_MS, (step) =>
+      centralProtection ? reconcileProtection(step, group, members) : endProtection(step, members),
+    );
+    if (!sightings) return;
+    await this.#step('census', OTHER_STEP_MS, (step) => takeCensus(step, members));
+    const ledger = await this.#step('ledger', OTHER_STEP_MS, (step) => this.#timeSurplus(step, group));
+    await this.#step('stamps', OTHER_STEP_MS, (step) => recordLaunchSource(step, group, members));
+    if (ledger) await this.#step('give-up', OTHER_STEP_MS, (step) => giveUp(step, group, members, ledger));
+  }
+
+  #describe(instances: boolean): Promise<Description | undefined> {
+    const { autoScaling } = this.#services;
+    const { group: name, hookName } = this.#settings;
+    return this.#step('describe', DESCRIBING_MS, async (step) => {
+      const group = await step.call(() => autoScaling.describe(name, { instances }));
+      if (!group) throw new Error(`There is no Auto Scaling group ${name}.`);
+      const hooks = hookName ? await step.call(() => autoScaling.terminationHooks(name)) : [];
+      const hook = hooks.find((each) => each.name === hookName);
+      return { group, hook, others: hooks.filter((each) => each !== hook).map((each) => each.name) };
+    });
+  }
+
+  /** Where the table cannot be read, every wait is extended. */
+  async #serve(
+    hook: ServedHook,
+    waiters: readonly Waiter[],
+    report?: (step: Step, overdue: Waiter[]) => void,
+  ): Promise<void> {
+    const sightings = await this.#read(waiters);
+    await this.#step('hooks', ANSWERING_MS, (step) => {
+      const hooks = new Hooks(step, hook);
+      const waits = waiters.map((one) => waitOf(one, sightings?.get(one.arn)?.reading, step.settings.group, step.now));
+      if (sightings) report?.(step, hooks.overdue(waits));
+      return hooks.serve(waits);
+    });
+  }
+
+  #reportOverdue(step: Step, overdue: readonly Waiter[]): void {
+    this.#publish({ [FLEET_METRICS.overdue]: overdue.length });
+    warnOf(step, 'hook-overdue', 'Instances whose work has kept the hook waiting for too long', overdue);
+  }
+
+  async #timeSurplus(step: Step, group: Group): Promise<GroupItem> {
+    const above = surplusOf(group) > 0;
+    const { ledger } = await updateGroupItem(step, group, (before) =>
+      above === (before.aboveSince !== undefined) ? undefined : { ...before, aboveSince: above ? step.now : undefined },
+    );
+    this.#publish({ [FLEET_METRICS.aboveDesired]: Math.round((step.now - (ledger.aboveSince ?? step.now)) / SECOND) });
+    return ledger;
+  }
+
+  /** The next pass cannot go on where a read has stopped, so one that runs out of time has failed. */
+  #read(instances: readonly Pick<GroupInstance, 'arn'>[]): Promise<Map<string, TimedReading> | undefined> {
+    const arns = instances.map(({ arn }) => arn);
+    return this.#step('read', READING_MS, ({ signal }) =>
+      readAll(arns, this.#services.store, this.#services, signal).catch((cause: unknown) => {
+        if (!signal.aborted) throw cause;
+        const message = `Reading ${arns.length} records took over ${READING_MS / SECOND} s. Is the table throttled?`;
+        throw new Error(message, { cause });
+      }),
+    );
+  }
+
+  /** Gives nothing if the work failed. */
+  async #step<Result>(
+    name: string,
+    timeMs: number,
+    work: (step: Step) => Promise<Result>,
+  ): Promise<Result | undefined> {
+    let result: Result | undefined;
+    const well = await new Step(this.#settings, this.#services).run(name, timeMs, async (step) => {
+      result = await work(step);
+    });
+    if (!well) this.faults += 1;
+    return result;
+  }
+
+  #publish(counts: Readonly<Record<string, number>>): void {
+    this.#services.publish(this.#settings.group, counts);
+  }
+}

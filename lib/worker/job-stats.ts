@@ -1,0 +1,110 @@
+import type { Runtime } from '../core/clock.ts';
+import { MOST_LABELS } from '../core/labels.ts';
+import type { Log } from '../core/ports.ts';
+import type { JobTimings, Labels } from '../fence/record.ts';
+import { parseReport } from './report.ts';
+
+/** One job, from its start to its end. */
+export interface Run {
+  /** A wrong report is logged once and ignored. It must not cost a job of hours. */
+  report(given: unknown): void;
+  /** @param completed it ran to its end, so its length says something of other jobs */
+  end(completed: boolean): void;
+}
+
+interface Running {
+  /** On the monotonic clock, as is `endsAt`. */
+  readonly startedAt: number;
+  endsAt?: number;
+}
+
+/** These keep a record under the kilobyte that one write unit covers. */
+const MOST_STARTS = 8;
+const MOST_LENGTHS = 6;
+
+/** What a worker tells the policy about its work: its labels, and when its jobs are likely to end. */
+export class JobStats {
+  readonly #services: Runtime & { readonly log: Log };
+  readonly #labels: Map<string, string>;
+  /** Oldest first. */
+  readonly #running = new Set<Running>();
+  #lengthsMs: number[] = [];
+
+  constructor(services: Runtime & { readonly log: Log }, labels: Labels = {}) {
+    this.#services = services;
+    this.#labels = new Map(Object.entries(labels));
+  }
+
+  get labels(): Labels {
+    return Object.fromEntries(this.#labels);
+  }
+
+  get outlook(): JobTimings {
+    const { clock } = this.#services;
+    const wall = (monotonic: number): number => Math.round(clock.now() + monotonic - clock.monotonic());
+    const running = [...this.#running];
+    const estimates = running.flatMap(({ endsAt }) => endsAt ?? []);
+    const silent = running.filter(({ endsAt }) => endsAt === undefined).slice(-MOST_STARTS);
+    return {
+      jobs: running.length,
+      starts: silent.map(({ startedAt }) => wall(startedAt)),
+      oldestStart: running[0] && wall(running[0].startedAt),
+      endsAt: estimates.length > 0 ? wall(Math.max(...estimates)) : undefined,
+      lengthsMs: this.#lengthsMs,
+    };
+  }
+
+  get usualJobMs(): number | undefined {
+    return this.#lengthsMs.toSorted((a, b) => a - b)[this.#lengthsMs.length >> 1];
+  }
+
+  /** How many jobs have been running for longer than this. */
+  countOver(ageMs: number): number {
+    const startedBy = this.#services.clock.monotonic() - ageMs;
+    return [...this.#running].filter(({ startedAt }) => startedAt < startedBy).length;
+  }
+
+  /** Whether all recent jobs have taken less than this. */
+  isUnder(limitMs: number): boolean {
+    return this.#lengthsMs.length > 0 && this.#lengthsMs.every((lengthMs) => lengthMs < limitMs);
+  }
+
+  begin(jobId: string): Run {
+    const { clock, log } = this.#services;
+    const running: Running = { startedAt: clock.monotonic() };
+    this.#running.add(running);
+    let warned = false;
+    return {
+      report: (given) => {
+        const problem = this.#apply(running, given);
+        if (!problem || warned) return;
+        warned = true;
+        log({ level: 'warn', event: 'report-ignored', message: problem, jobId });
+      },
+      end: (completed) => {
+        this.#running.delete(running);
+        const lengthMs = Math.round(clock.monotonic() - running.startedAt);
+        if (completed) this.#lengthsMs = [...this.#lengthsMs, lengthMs].slice(-MOST_LENGTHS);
+      },
+    };
+  }
+
+  #apply(running: Running, given: unknown): string | undefined {
+    const report = parseReport(given);
+    if (typeof report === 'string') return report;
+    const { progress = 0, remaining, labels = {} } = report;
+    const now = this.#services.clock.monotonic();
+    if (remaining !== undefined) running.endsAt = now + remaining;
+    // Under a hundredth says too little, and the estimate could be too large to store.
+    else if (progress >= 0.01) running.endsAt = running.startedAt + (now - running.startedAt) / progress;
+
+    for (const [key, value] of Object.entries(labels)) if (value === null) this.#labels.delete(key);
+    for (const [key, value] of Object.entries(labels)) {
+      if (value === null) continue;
+      if (this.#labels.size >= MOST_LABELS && !this.#labels.has(key))
+        return `A worker has ${MOST_LABELS} labels at most.`;
+      this.#labels.set(key, value);
+    }
+    return undefined;
+  }
+}

@@ -1,0 +1,171 @@
+import { backoffMs } from '../../core/clock.ts';
+import { messageOf } from '../../core/errors.ts';
+import type { QueueFacts } from '../../core/ports.ts';
+import type { WorkerSettings } from '../../core/settings.ts';
+import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
+import type { HoldKeeper } from '../../fence/hold-keeper.ts';
+import { tryAFewTimes } from '../patience.ts';
+import { type DeliveryServices, VISIBILITY_CAP_MS } from './delivery.ts';
+import { type JobDelivery, LONGEST_DELAY_MS } from './job-delivery.ts';
+
+/** A message's place among the jobs that may run at once. */
+export interface Slot {
+  /** The job has ended, so the slot can be refilled. */
+  free(): void;
+  /** Waits for a slot for another run, and says whether it got one. */
+  retake(givenUp: () => boolean): Promise<boolean>;
+  /** While `wait` runs, the message does not count as one that the worker is failing to settle. */
+  keepingMessage<Result>(wait: () => Promise<Result>): Promise<Result>;
+}
+
+export interface Failure {
+  /** On the monotonic clock. */
+  readonly startedAt: number;
+  readonly slot: Slot;
+  /** The handler has ignored its abort. */
+  readonly stillRunning: boolean;
+  /** The command's exit status points to the instance, and not to the job. */
+  readonly programMissing: boolean;
+}
+
+type Settings = Pick<WorkerSettings, 'retryDelayMs' | 'pollWaitMs'>;
+
+interface Parts {
+  readonly guard: HoldKeeper;
+  readonly facts: QueueFacts;
+  readonly draining: AbortSignal;
+}
+
+const IDLE_DOUBT_MS = 5 * MINUTE;
+/** Time for another worker to come free, before a message is returned for the last time that it can be spared. */
+const RESERVE_MS = 15 * MINUTE;
+const KEEP_MS = MINUTE;
+/** Enough for this worker to take a message of another FIFO group, if there is one. */
+const OTHER_GROUPS_TURN_MS = 5 * SECOND;
+
+/** Returns the messages of failed jobs, so that only a worker which is not failing sends one to the dead-letter queue. */
+export class FailedJobs {
+  readonly #services: DeliveryServices;
+  readonly #settings: Settings;
+  readonly #parts: Parts;
+  /** When the last in line of the kept jobs is due to run again, on the monotonic clock. */
+  #lastTurnAt = 0;
+
+  constructor(services: DeliveryServices, settings: Settings, parts: Parts) {
+    this.#services = services;
+    this.#settings = settings;
+    this.#parts = parts;
+  }
+
+  /** Counts the attempt, and has the job delivered again after a backoff, of which `waitedMs` have passed. */
+  retry(delivery: JobDelivery, waitedMs = 0): Promise<void> {
+    const delayMs = backoffMs(this.#services.random, delivery.job.attempt, this.#settings.retryDelayMs, HOUR);
+    return delivery.giveBack(Math.max(0, delayMs - waitedMs), true);
+  }
+
+  /** Resolves with `again` if the message has been kept, and has a slot to run in once more. */
+  async settle(delivery: JobDelivery, failure: Failure): Promise<'settled' | 'again'> {
+    const { clock, queue } = this.#services;
+    const { guard, facts } = this.#parts;
+    const { streak } = guard;
+    const { job } = delivery;
+    const endedAt = clock.monotonic();
+    const wasFailing = streak.failing;
+    streak.failed(job, failure.startedAt);
+    if (streak.failing && !wasFailing) void guard.sync();
+
+    const runMs = endedAt - failure.startedAt;
+    if (job.attempt >= (facts.maxReceives ?? Number.POSITIVE_INFINITY)) await this.#doubt(delivery, failure, runMs);
+    if (!streak.failing || delivery.lost) {
+      await this.retry(delivery, clock.monotonic() - endedAt);
+      return 'settled';
+    }
+
+    // The redrive policy may have changed since start-up.
+    const { fifo, maxReceives } = await queue.describe().catch(() => facts);
+    const delayMs = Math.min(Math.max(this.#settings.retryDelayMs, SECOND), LONGEST_DELAY_MS);
+    if (maxReceives === undefined) await delivery.giveBack(delayMs);
+    else if (fifo || !(await this.#sendAnew(delivery, delayMs))) {
+      return this.#spareReceives(delivery, failure, { receivesLeft: maxReceives - job.attempt, runMs });
+    }
+    return 'settled';
+  }
+
+  /** This may be the first failure of a streak. The next few jobs will tell, before the last attempt is spent. */
+  async #doubt(delivery: JobDelivery, failure: Failure, runMs: number): Promise<void> {
+    const { streak, activity } = this.#parts.guard;
+    const isKnown = (): boolean => streak.failing || streak.isBad(delivery.job);
+    let leftMs = Math.max(this.#settings.retryDelayMs, SECOND) + 3 * runMs;
+    while (leftMs > 0 && !isKnown() && !this.#mustLetGo(delivery)) {
+      await this.#keep(delivery, failure, Math.min(leftMs, IDLE_DOUBT_MS), isKnown);
+      // With no other job running, there is nothing more to wait for.
+      leftMs = activity.outlook.jobs ? leftMs - IDLE_DOUBT_MS : 0;
+    }
+  }
+
+  /** The copy's attempts are those that the message had before this one. */
+  async #sendAnew(delivery: JobDelivery, delayMs: number): Promise<boolean> {
+    try {
+      await tryAFewTimes(this.#services, () => delivery.replace(delayMs, delivery.noteFor()));
+      return true;
+    } catch (error) {
+      this.#services.log({ level: 'warn', event: 'resend-failed', message: messageOf(error), jobId: delivery.job.id });
+      return false;
+    }
+  }
+
+  /**
+   * With no copy, each return of the message uses up a receive, so the worker is slow to return it. The last receive is
+   * left for whoever gets the message once this worker has gone. Until then, this one runs the job again itself.
+   */
+  async #spareReceives(
+    delivery: JobDelivery,
+    failure: Failure,
+    { receivesLeft, runMs }: { readonly receivesLeft: number; readonly runMs: number },
+  ): Promise<'settled' | 'again'> {
+    const { clock } = this.#services;
+    const { guard, facts } = this.#parts;
+    const { streak } = guard;
+    const keep = (forMs: number): Promise<void> => this.#keep(delivery, failure, forMs, () => !streak.failing);
+    if (facts.fifo && streak.inOneGroup && !failure.programMissing) {
+      // The message may block the only group that has work, and then no job can succeed until it is dead-lettered.
+      await keep(OTHER_GROUPS_TURN_MS);
+    } else if (receivesLeft > 1) {
+      // A FIFO queue hands out its oldest message first, so only while this one is kept do other groups get a turn.
+      await keep(receivesLeft === 2 ? RESERVE_MS : Math.min(KEEP_MS * 2 ** delivery.job.attempt, RESERVE_MS));
+    } else if (failure.stillRunning) {
+      // Running it again would put a second copy beside the first.
+      await keep(VISIBILITY_CAP_MS);
+    } else {
+      // Kept jobs take turns. Otherwise they would fill the slots, and a good message would never be received.
+      this.#lastTurnAt = Math.max(this.#lastTurnAt, clock.monotonic()) + runMs + KEEP_MS;
+      await keep(this.#lastTurnAt - clock.monotonic());
+      if (!streak.failing) this.#lastTurnAt = 0;
+      const givenUp = (): boolean => this.#mustLetGo(delivery);
+      if (await failure.slot.keepingMessage(() => failure.slot.retake(givenUp))) return 'again';
+    }
+    // It reappears when this worker's open poll has ended and before its next, so an idle worker gets it first.
+    const delayMs = this.#settings.pollWaitMs + SECOND;
+    streak.rest(delayMs + 2 * SECOND);
+    await delivery.giveBack(delayMs, true);
+    return 'settled';
+  }
+
+  #mustLetGo(delivery: JobDelivery): boolean {
+    const { guard, draining } = this.#parts;
+    const leaving = draining.aborted || (guard.notice !== undefined && guard.notice.why !== 'unavailable');
+    return leaving || !delivery.canKeepFor(2 * MINUTE);
+  }
+
+  /** Keeps the message hidden for a while, with its slot free, unless `enough` comes true or the worker is leaving. */
+  async #keep(delivery: JobDelivery, { slot }: Failure, forMs: number, enough: () => boolean): Promise<void> {
+    const { changes } = this.#parts.guard;
+    let over = false;
+    const cancel = this.#services.clock.after(forMs, () => {
+      over = true;
+      changes.announce();
+    });
+    await slot.keepingMessage(() => changes.until(() => over || enough() || this.#mustLetGo(delivery)));
+    cancel();
+  }
+}

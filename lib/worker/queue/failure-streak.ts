@@ -1,0 +1,113 @@
+import type { Runtime } from '../../core/clock.ts';
+import type { Job, Log } from '../../core/ports.ts';
+import { MINUTE, SECOND } from '../../core/timing.ts';
+import type { ChangeSignal } from '../change-signal.ts';
+
+/** A worker that has failed this many different jobs in a row is failing. */
+const JOBS_TO_BE_FAILING = 3;
+const MOST_REMEMBERED = 10_000;
+const REST_MS = { least: SECOND, most: 30 * SECOND };
+/** A failing worker goes round the jobs that it keeps failing in about this time, so a good job behind them gets its turn. */
+const ROUND_MS = 4 * MINUTE;
+
+function remember<Value>(map: Map<string, Value>, jobId: string, value: Value): void {
+  if (!map.has(jobId)) map.set(jobId, value);
+  if (map.size > MOST_REMEMBERED) map.delete(map.keys().next().value as string);
+}
+
+/** Tells a broken worker from bad jobs, by the one thing that can: whether other jobs succeed here. */
+export class FailureStreak {
+  /** On the wall clock. Absent unless the worker is failing. */
+  failingSince: number | undefined;
+  readonly #services: Runtime & { readonly log: Log };
+  readonly #changes: ChangeSignal;
+  /** The jobs that have failed since the last success, with their message groups. Jobs known to be bad are left out. */
+  readonly #streak = new Map<string, string | undefined>();
+  /** The jobs that have failed here, with the start of their first failed run, on the monotonic clock. */
+  readonly #firstFailures = new Map<string, number>();
+  /** The latest start of a job that went on to succeed. The worker was sound then, whatever it is now. */
+  #soundAt = Number.NEGATIVE_INFINITY;
+  #restMs = REST_MS.least;
+  #restsUntil = 0;
+  #cancelRest: (() => void) | undefined;
+
+  constructor(services: Runtime & { readonly log: Log }, changes: ChangeSignal) {
+    this.#services = services;
+    this.#changes = changes;
+  }
+
+  get failing(): boolean {
+    return this.failingSince !== undefined;
+  }
+
+  /** Whether to wait before the next receive. */
+  get resting(): boolean {
+    return this.#cancelRest !== undefined;
+  }
+
+  /** Whether the failures are all of one message group, as far as this process has seen. */
+  get inOneGroup(): boolean {
+    return new Set(this.#streak.values()).size === 1;
+  }
+
+  /** The job has failed here, and one that started no sooner has succeeded, so the fault is the job's. */
+  isBad({ id }: Job): boolean {
+    return (this.#firstFailures.get(id) ?? Number.POSITIVE_INFINITY) <= this.#soundAt;
+  }
+
+  inherit(since: number): void {
+    if (!this.failing) this.#begin(since, 'The last worker on this instance was failing its jobs.');
+  }
+
+  failed(job: Job, startedAt: number): void {
+    const isNew = !this.#firstFailures.has(job.id);
+    remember(this.#firstFailures, job.id, startedAt);
+    if (!this.isBad(job)) remember(this.#streak, job.id, job.groupId);
+    if (!this.failing && this.#streak.size >= JOBS_TO_BE_FAILING) {
+      this.#begin(this.#services.clock.now(), `${JOBS_TO_BE_FAILING} different jobs have failed in a row.`);
+    }
+    // A job that is new here might have succeeded, and so might the next. Going round the same ones is less urgent.
+    this.#restMs = isNew
+      ? REST_MS.least
+      : Math.min(Math.max(ROUND_MS / this.#streak.size, REST_MS.least), REST_MS.most);
+    this.rest();
+    this.#changes.announce();
+  }
+
+  succeeded(startedAt: number): void {
+    this.#soundAt = Math.max(this.#soundAt, startedAt);
+    if (this.#streak.size === 0 && !this.failing) return;
+    if (this.failing) {
+      const message = 'A job has succeeded, so the worker is back at full speed.';
+      this.#services.log({ level: 'info', event: 'worker-sound', message });
+    }
+    this.#streak.clear();
+    this.failingSince = undefined;
+    this.#cancelRest?.();
+    this.#cancelRest = undefined;
+    this.#changes.announce();
+  }
+
+  /** Puts off the next receive, if the worker is failing. */
+  rest(forMs: number = this.#restMs): void {
+    const { clock } = this.#services;
+    if (!this.failing || (this.resting && clock.monotonic() + forMs <= this.#restsUntil)) return;
+    this.#restsUntil = clock.monotonic() + forMs;
+    this.#cancelRest?.();
+    this.#cancelRest = clock.after(forMs, () => {
+      this.#cancelRest = undefined;
+      this.#changes.announce();
+    });
+  }
+
+  /** Leaves no timer behind. */
+  stop(): void {
+    this.#cancelRest?.();
+  }
+
+  #begin(since: number, why: string): void {
+    this.failingSince = since;
+    const message = `${why} Until a job succeeds, this worker slows down and keeps messages from the dead-letter queue.`;
+    this.#services.log({ level: 'error', event: 'worker-failing', message });
+  }
+}

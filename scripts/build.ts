@@ -1,0 +1,104 @@
+import { execFileSync } from 'node:child_process';
+import { cpSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { type BuildOptions, type BuildResult, build as esbuild, type Metafile, type Plugin } from 'esbuild';
+import { common, standalone } from './bundling.ts';
+import { writeNotices } from './notices.ts';
+
+// Keep to what Node 20 has: prepare.mjs runs this on whichever Node npm uses.
+process.chdir(join(import.meta.dirname, '..'));
+
+/** Written last, so that it also marks a finished build. */
+const LAST_FILE = 'dist/types/cjs/package.json';
+const changedAt = (path: string): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+
+function isFresh(): boolean {
+  const inside = (folder: string): string[] =>
+    readdirSync(folder, { recursive: true, encoding: 'utf8' }).map((name) => join(folder, name));
+  const sources = ['package.json', 'package-lock.json', ...['lib', 'lambda', 'infra', 'scripts'].flatMap(inside)];
+  return sources.every((path) => changedAt(path) < changedAt(LAST_FILE));
+}
+
+if (process.argv.includes('--if-stale') && isFresh()) process.exit();
+rmSync('dist', { recursive: true, force: true });
+
+const built: Metafile[] = [];
+
+async function build(options: BuildOptions): Promise<BuildResult> {
+  const result = await esbuild({ ...options, metafile: true });
+  built.push(result.metafile);
+  return result;
+}
+
+async function buildWorker(): Promise<void> {
+  const thread = await build({
+    ...standalone,
+    entryPoints: ['lib/host/thread/main.ts'],
+    format: 'cjs',
+    banner: {},
+    outdir: 'dist',
+    write: false,
+  });
+  // Embedded as text, so that the thread survives a user's own bundler.
+  const define = { THREAD_SOURCE: JSON.stringify(thread.outputFiles?.[0]?.text) };
+  await build({ ...common, entryPoints: ['lib/worker.ts'], outdir: 'dist', packages: 'external', define });
+}
+
+/** An instance has no node_modules, so the commands that embed servers or start threads say what they need. */
+const withoutServers: Plugin = {
+  name: 'without-servers',
+  setup(bundler) {
+    const contents = "module.exports = {}; throw new Error('This command needs the npm package idlefence.');";
+    bundler.onResolve({ filter: /^(dynalite|fauxqs|\.\/simulate\/run\.ts)$/ }, ({ path }) => ({
+      path,
+      namespace: 'absent',
+    }));
+    bundler.onLoad({ filter: /./, namespace: 'absent' }, () => ({ contents }));
+  },
+};
+
+cpSync('infra/instance', 'dist/instance', { recursive: true });
+
+await Promise.all([
+  build({
+    ...standalone,
+    target: 'node24',
+    entryPoints: readdirSync('lambda').map((file) => ({ in: `lambda/${file}`, out: file.replace('.ts', '/index') })),
+    outdir: 'dist/lambda',
+  }),
+  build({
+    ...standalone,
+    entryPoints: {
+      idlefence: 'lib/cli/idlefence.ts',
+      'lambda-host': 'lib/local/lambda-host.ts',
+      'simulate-thread': 'lib/cli/simulate/thread.ts',
+    },
+    outdir: 'dist/cli',
+    splitting: true,
+    external: ['dynalite', 'fauxqs'],
+  }),
+  build({ ...common, entryPoints: ['lib/policy.ts', 'lib/testing.ts'], outdir: 'dist', packages: 'external' }),
+  buildWorker(),
+  build({
+    ...standalone,
+    entryPoints: ['lib/cli/idlefence.ts'],
+    outdir: 'dist/instance',
+    plugins: [...standalone.plugins, withoutServers],
+  }),
+  // CommonJS, as the CDK is, which both kinds of app can load.
+  build({
+    ...common,
+    entryPoints: ['infra/index.ts'],
+    outfile: 'dist/cdk.cjs',
+    format: 'cjs',
+    external: ['aws-cdk-lib', 'constructs'],
+    define: { 'import.meta.dirname': '__dirname' },
+  }),
+]);
+
+writeNotices(built);
+execFileSync('tsc', ['--project', 'scripts/tsconfig.types.json'], { stdio: 'inherit' });
+// CommonJS types cannot import ESM ones, so the construct's get a copy of their own.
+for (const part of ['infra', 'lib']) cpSync(`dist/types/${part}`, `dist/types/cjs/${part}`, { recursive: true });
+rmSync('dist/types/infra', { recursive: true });
+writeFileSync(LAST_FILE, JSON.stringify({ type: 'commonjs' }));

@@ -1,0 +1,73 @@
+// When harm to a job is not idlefence's doing. Each excuse rests on what the simulation itself did. Pure.
+import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import type { Excuse } from './names.ts';
+import type { Plan } from './plan.ts';
+import { hasLostItsWorker, isHindered, isTroubled, outcomeOf, type Receipt } from './receipt.ts';
+
+/** A job is aborted this long before Spot takes its instance. */
+const SPOT_MARGIN_MS = 30 * SECOND;
+/** SQS hides a message for 12 hours at most, and the job needs time to stop. */
+const NEAR_THE_CAP_MS = 12 * HOUR - 10 * MINUTE;
+/** With fewer failures in a row, a worker cannot tell that it is broken, and the messages are not. */
+export const JOBS_TO_SHOW_BROKEN = 3;
+
+/** What is true of a job at the moment that its signal is aborted. */
+export interface Abort {
+  /** The cause that the worker gives. */
+  readonly why: unknown;
+  readonly receipt: Receipt;
+  readonly now: number;
+  readonly startedAt: number;
+  readonly toldToAbort: boolean;
+  /** Another receive's run of the same job has overlapped with this one. */
+  readonly hasRival: boolean;
+  /** The time until Spot takes the instance, as its own clock may have seen it. Absent if no notice was given. */
+  readonly spotInMs?: number;
+}
+
+/** The worker's cause counts only if it is true. */
+export function whyAborted(abort: Abort, { worker, queue }: Plan): Excuse<'kills'> | undefined {
+  const { why, receipt, now, startedAt, toldToAbort, hasRival, spotInMs = Number.POSITIVE_INFINITY } = abort;
+  const { jobTimeoutMs = Number.POSITIVE_INFINITY } = worker;
+  if (why === 'stopped' && toldToAbort) return 'aborted-on-request';
+  if (why === 'interrupted' && spotInMs <= SPOT_MARGIN_MS) return 'aborted-for-spot';
+  if (why === 'timeout' && now - startedAt >= jobTimeoutMs) return 'aborted-at-its-timeout';
+  if (why === 'too-long' && queue.fifo && now - receipt.receivedAt >= NEAR_THE_CAP_MS) return 'aborted-at-12-hours';
+  const isLost = hasRival || (receipt.over && isHindered(receipt));
+  return why === 'message-lost' && isLost ? 'aborted-without-its-message' : undefined;
+}
+
+/** Each entry allows one more run of the job that this receive was for. */
+export function whyRunAgain(receipt: Receipt): Excuse<'reruns'>[] {
+  const { runs, superseded, copies, duplicates, continued } = receipt;
+  const returned = superseded === true && isHindered(receipt);
+  // One copy takes the original's place. It is a second message only if the original came back, or was run.
+  const extra = copies > 0 && !continued && isHindered(receipt) ? copies - 1 + Number(returned || runs.length > 0) : 0;
+  const causes = Array<Excuse<'reruns'>>(duplicates + extra).fill('rerun-of-a-duplicate');
+  for (const { outcome } of runs) {
+    if (outcome === 'failed' || outcome === 'broken') causes.push('rerun-after-a-failure');
+    else if (outcome === 'stopped') causes.push('rerun-after-a-stop');
+    else if (returned || hasLostItsWorker(receipt)) causes.push('rerun-of-a-lost-worker');
+  }
+  return causes;
+}
+
+/** @param last the receive that was the job's last attempt */
+export function whyDeadLettered(last: Receipt, { queue, jobsRunAs }: Plan): Excuse<'deadLetters'> | undefined {
+  const outcome = outcomeOf(last);
+  if (!last.heard) return 'dead-letter-never-heard';
+  if (last.copies > 0 && !last.continued) return 'dead-letter-with-a-copy';
+  if (outcome === 'failed' || (outcome === 'succeeded' && isHindered(last))) return 'dead-letter-after-its-run';
+  const noCopyPossible = queue.fifo || isTroubled(last);
+  if (outcome === 'broken' && last.returnedWith) {
+    const { failedInARow, inOneGroup, lookedBad, draining } = last.returnedWith;
+    if (lookedBad) return 'dead-letter-on-a-host-that-broke-again';
+    if (failedInARow < JOBS_TO_SHOW_BROKEN) return 'dead-letter-before-a-host-showed-broken';
+    // A command's exit status shows that the host is at fault.
+    if (inOneGroup && jobsRunAs !== 'commands') return 'dead-letter-in-the-only-fifo-group';
+    if (draining && noCopyPossible) return 'dead-letter-as-a-broken-host-drains';
+  }
+  if (last.handedBack) return last.handedBack === 'leaving' && noCopyPossible ? 'dead-letter-in-a-drain' : undefined;
+  // It reappeared by itself, which a worker that can run and reach SQS never lets happen.
+  return isHindered(last) || hasLostItsWorker(last) ? 'dead-letter-of-a-lost-worker' : undefined;
+}

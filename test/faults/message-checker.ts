@@ -1,0 +1,172 @@
+// The checker of messages. It watches the wire between the workers and the queue, and the jobs themselves.
+import type { Job, Message, Queue } from '../../lib/core/ports.ts';
+import { MINUTE } from '../../lib/core/timing.ts';
+import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
+import { whyDeadLettered, whyRunAgain } from './excuses.ts';
+import { keyOf, outcomeOf, type Receipt, type Receiver, type Run } from './receipt.ts';
+import type { World } from './world.ts';
+
+/** The job of a bad message fails wherever it runs. */
+export const isBad = ({ body }: Job): boolean => body.endsWith(' bad');
+
+const hasSucceeded = ({ runs }: Receipt): boolean => runs.some(({ outcome }) => outcome === 'succeeded');
+
+export class MessageChecker {
+  readonly queue: MemoryQueue;
+  readonly #world: World;
+  readonly #receipts = new Map<string, Receipt>();
+  readonly #byAttributes = new WeakMap<Job['attributes'], Receipt>();
+  /** Every receive of each job, by its body, which a copy shares. */
+  readonly #histories = new Map<string, Receipt[]>();
+
+  constructor(world: World) {
+    this.#world = world;
+    this.queue = new MemoryQueue(world, world.plan.queue);
+  }
+
+  /** The body starts with the job's length. */
+  send(lengthMs: number, { bad = false } = {}): void {
+    const serial = this.#histories.size + 1;
+    const body = `${Math.ceil(lengthMs)} #${serial}${bad ? ' bad' : ''}`;
+    this.#world.note?.(`"${body}" is sent`);
+    this.#histories.set(body, []);
+    this.queue.send({ body, groupId: this.#world.plan.queue.fifo ? String(serial % 50) : undefined });
+  }
+
+  /** A handler sees a copy under its original's id, so a receive is known by its own `attributes` object. */
+  receiptOf(job: Job): Receipt | undefined {
+    return this.#byAttributes.get(job.attributes);
+  }
+
+  historyOf({ body }: Job): readonly Receipt[] {
+    return this.#histories.get(body) ?? [];
+  }
+
+  /** Only the last receive from a standard queue may start once it is visible: it has no rival, and no order to keep. */
+  starting(receipt: Receipt): Run {
+    const world = this.#world;
+    const { fifo, maxReceives } = world.plan.queue;
+    const { job, hiddenUntil, continued } = receipt;
+    const lateMs = world.now - hiddenUntil;
+    if (lateMs > 0 && !continued && (fifo || job.attempt !== maxReceives)) {
+      world.violate('started-visible', `${keyOf(job)} starts ${lateMs} ms after its visibility ran out.`);
+    }
+    const run: Run = { outcome: 'running' };
+    receipt.runs.push(run);
+
+    // Every run but the first needs a cause of its own.
+    const history = this.historyOf(job);
+    const reruns = history.reduce((count, { runs }) => count + runs.length, -1);
+    if (reruns === 0) return run;
+    const cause = history.flatMap(whyRunAgain)[reruns - 1];
+    if (cause) world.count(cause);
+    else world.violate('ran-twice', `"${job.body}" starts again, as ${keyOf(job)}, with no cause.`);
+    return run;
+  }
+
+  /** The queue, at the far end of one worker's wire. */
+  endFor(receiver: Receiver): Queue {
+    const { queue } = this;
+    return {
+      describe: () => queue.describe(),
+      receive: async (request) => {
+        const messages = await queue.receive(request);
+        return messages.map((message) => this.#received(message, receiver, request.visibilityMs));
+      },
+      hide: async (message, forMs) => {
+        const receipt = this.receiptOf(message.job);
+        const isRenewal = forMs >= this.#world.plan.queue.visibilityMs;
+        if (receipt && isRenewal && this.#misleads(receipt)) return 'lost';
+        const result = await queue.hide(message, forMs);
+        if (receipt && result === 'lost') receipt.over = true;
+        this.#world.note?.(`${receiver.process.name} hides ${keyOf(message.job)} for ${forMs}: ${result}`);
+        if (!receipt || result !== 'hidden') return result;
+        receipt.hiddenUntil = this.#world.now + forMs;
+        if (!isRenewal) receipt.handedBack ??= receiver.leaving ? 'leaving' : 'staying';
+        return result;
+      },
+      delete: (message) => {
+        const receipt = this.receiptOf(message.job);
+        this.#world.note?.(`${receiver.process.name} deletes ${keyOf(message.job)}`);
+        // A continued job may have several messages. `close` finds out if the last of them was deleted too soon.
+        const isSpare = this.historyOf(message.job).some((one) => one.continued || hasSucceeded(one));
+        if (receipt?.copies === 0 && !isSpare) {
+          this.#world.violate('message-lost', `${keyOf(message.job)} was deleted with no success and no copy.`);
+        }
+        return queue.delete(message);
+      },
+      resend: async (message, delayMs) => {
+        const receipt = this.receiptOf(message.job);
+        this.#world.note?.(`${receiver.process.name} copies ${keyOf(message.job)}, delayed by ${delayMs}`);
+        await queue.resend(message, delayMs);
+        if (receipt) receipt.copies += 1;
+        if (receipt?.runs.length && message.note?.continuation) receipt.continued = true;
+        this.#world.count('sent-anew');
+      },
+    };
+  }
+
+  /** Once the queue is empty: every job has succeeded, or was dead-lettered for a reason that is not ours. */
+  close(): void {
+    const world = this.#world;
+    const givenUp = new Set<string>();
+    for (const job of this.queue.deadLetters) {
+      const last = this.#lastAttemptOf(job);
+      const outcome = outcomeOf(last);
+      const hasFailed = outcome === 'failed' || outcome === 'broken';
+      const excuse = isBad(job) && hasFailed ? 'dead-letter-of-a-bad-message' : whyDeadLettered(last, world.plan);
+      if (excuse) world.count(excuse);
+      else if (outcome === 'broken') world.violate('dead-lettered-by-a-broken-host', `${keyOf(job)} was healthy.`);
+      else world.violate('dead-lettered', `${keyOf(job)} was given up on its last receive.`);
+      if (excuse !== 'dead-letter-with-a-copy') givenUp.add(job.body);
+    }
+    for (const [body, history] of this.#histories) {
+      if (!givenUp.has(body) && !history.some(hasSucceeded)) world.violate('message-lost', `"${body}" is nowhere.`);
+    }
+  }
+
+  /** SQS counts only a copy's own receives, so workers use up those that are left once the job's attempts are spent. */
+  #lastAttemptOf(deadLetter: Job): Receipt {
+    const last = this.#receipts.get(keyOf(deadLetter)) as Receipt;
+    const history = this.historyOf(deadLetter);
+    const lastRun = history.findLast(({ runs }) => runs.length > 0);
+    if (lastRun && outcomeOf(lastRun) !== 'succeeded' && history.some(({ continued }) => continued)) return lastRun;
+    if (last.runs.length > 0) return last;
+    const attempt = Math.max(1, deadLetter.attempt - last.earlierAttempts);
+    return this.#receipts.get(keyOf({ ...deadLetter, attempt })) as Receipt;
+  }
+
+  /** Once at a time, and not where lost replies could make several false ones look like a row. */
+  #misleads(receipt: Receipt): boolean {
+    receipt.misled = !receipt.misled && receipt.troubledAt === undefined && this.#world.draw('renewal') !== undefined;
+    if (receipt.misled) this.#world.note?.(`${receipt.receiver.process.name} is falsely told that a message is gone`);
+    return receipt.misled;
+  }
+
+  #received(message: Message, receiver: Receiver, visibilityMs: number): Message {
+    const { clock, dice, now, note, plan } = this.#world;
+    const job = { ...message.job, attributes: { ...message.job.attributes } };
+    const earlierAttempts = message.note?.attempts ?? 0;
+    const times = { receivedAt: now, hiddenUntil: now + visibilityMs };
+    const receipt: Receipt = { job, earlierAttempts, receiver, ...times, runs: [], copies: 0, duplicates: 0 };
+    Object.assign(this.#receipts.get(keyOf({ ...job, attempt: job.attempt - 1 })) ?? {}, { superseded: true });
+    this.#receipts.set(keyOf(job), receipt);
+    this.#byAttributes.set(job.attributes, receipt);
+    this.#histories.get(job.body)?.push(receipt);
+    note?.(`${receiver.process.name} is sent ${keyOf(job)} "${job.body}"`);
+    const fault = plan.queue.fifo ? undefined : this.#world.draw('delivery');
+    const deliverAgain = (): void => {
+      if (!this.#world.stormy) return;
+      note?.(`${keyOf(job)} is ${fault}`);
+      if (fault === 'delivered-after-delete') {
+        receipt.duplicates += 1;
+        void this.queue.resend(message, 0);
+      } else {
+        receipt.troubledAt = this.#world.now;
+        void this.queue.hide(message, 0);
+      }
+    };
+    if (fault) clock.after(dice.scale(1, MINUTE), deliverAgain);
+    return { ...message, job };
+  }
+}

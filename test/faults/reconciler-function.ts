@@ -1,0 +1,72 @@
+import type { AutoScaling } from '../../lib/core/group.ts';
+import { readSetting } from '../../lib/core/settings.ts';
+import type { AutoScalingGroup, Instance } from '../../lib/sim/auto-scaling.ts';
+import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
+import { wired } from '../../lib/sim/wire.ts';
+import { Alarms } from './alarms.ts';
+import type { Plan } from './plan.ts';
+import { Process } from './process.ts';
+import type { TerminationChecker } from './termination-checker.ts';
+import type { TrialServices } from './trial-services.ts';
+
+const DELIVERIES = { 'notice-lost': 0, 'notice-duplicated': 2 } as const;
+
+/** The same API, with each call that lets an instance go put before the judge as it arrives. */
+function watched(autoScaling: AutoScaling, group: AutoScalingGroup, judge: TerminationChecker): AutoScaling {
+  const find = (id: string): Instance | undefined =>
+    group.instances.concat(group.warmPool).find((one) => one.id === id);
+  return {
+    ...autoScaling,
+    completeHook(name, hook, id) {
+      if (find(id)?.state.endsWith(':Wait')) judge.hookCompleted(id);
+      return autoScaling.completeHook(name, hook, id);
+    },
+    async setProtection(name, ids, protect) {
+      if (!protect) judge.unprotected(ids);
+      await autoScaling.setProtection(name, ids, protect);
+    },
+    terminate(id, options) {
+      const instance = find(id);
+      if (instance) judge.terminating(instance);
+      return autoScaling.terminate(id, options);
+    },
+  };
+}
+
+/** The shipped reconciler, behind the same network as the rest, with the alarms on what it publishes. */
+export class ReconcilerFunction extends SimulatedReconciler {
+  readonly process: Process;
+  readonly alarms: Alarms;
+  readonly longestJobMs: number;
+  /** Until then it is not called, as when its schedule is disabled or its concurrency is 0. */
+  downUntil = 0;
+
+  constructor(
+    { world, network, table, judge }: TrialServices,
+    group: AutoScalingGroup,
+    options: NonNullable<Plan['reconciler']>,
+  ) {
+    const process = new Process(world, 'reconciler', { skewMs: 0 });
+    const store = wired(table, network.wire(process, 'DynamoDB'));
+    const deliveries = (): number => {
+      const fault = world.draw('notice');
+      return fault ? DELIVERIES[fault] : 1;
+    };
+    super({ group, store, time: { clock: process.clock, random: world.random } }, { ...options, deliveries });
+    this.process = process;
+    this.longestJobMs = readSetting('longestJob', options.longestJob, {});
+    this.alarms = new Alarms(world, this.longestJobMs);
+    const wire = network.wire(process, 'Auto Scaling');
+    const wiring: Partial<typeof this.services> = {
+      autoScaling: wired(watched(this.services.autoScaling, group, judge), wire),
+      ec2: wired(this.services.ec2, wire),
+      log: (entry) => world.logged(process.name, entry),
+      publish: (_, metrics) => this.alarms.published(metrics),
+    };
+    Object.assign(this.services, wiring);
+  }
+
+  override async invoke(event?: unknown): Promise<void> {
+    if (this.process.clock.monotonic() >= this.downUntil) await super.invoke(event);
+  }
+}

@@ -1,0 +1,170 @@
+import { messageOf, SettingError } from '../../lib/core/errors.ts';
+import { instanceArn } from '../../lib/core/names.ts';
+import type { Host, LogEntry, Message, Queue, Store } from '../../lib/core/ports.ts';
+import { MINUTE, SECOND, silenceMsFor } from '../../lib/core/timing.ts';
+import type { InstanceRecord } from '../../lib/fence/record.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { wired } from '../../lib/sim/wire.ts';
+import { work } from '../../lib/worker/work.ts';
+import type { FaultyMachine } from './faulty-machine.ts';
+import { Jobs } from './jobs.ts';
+import { Process } from './process.ts';
+import { outcomeOf, type Receipt, type Receiver } from './receipt.ts';
+import type { Truth } from './termination-checker.ts';
+import type { TrialServices } from './trial-services.ts';
+
+/** One process of the shipped worker, from its start to its end. */
+export class Worker implements Receiver {
+  readonly holdId: string;
+  readonly process: Process;
+  readonly place: ReturnType<Host['describe']>;
+  readonly jobs: Jobs;
+  polledAt = Number.NEGATIVE_INFINITY;
+  readonly #stage: TrialServices;
+  readonly #box: FaultyMachine;
+  readonly #truth: Truth;
+  readonly #draining = new AbortController();
+  readonly #aborting = new AbortController();
+  #deletes = 0;
+  /** Its own last write had a cordon in it. */
+  #cordoned = false;
+
+  constructor(stage: TrialServices, box: FaultyMachine, place: Worker['place']) {
+    this.#stage = stage;
+    this.#box = box;
+    this.#truth = stage.judge.of(box.instance.id);
+    this.place = place;
+    this.holdId = stage.world.random.id();
+    this.process = new Process(stage.world, `${box.instance.id}/${place.pid}`, box);
+    this.jobs = new Jobs(stage, box, this.process);
+  }
+
+  get leaving(): boolean {
+    return this.#draining.signal.aborted || this.#box.spot.interruptionAt !== undefined;
+  }
+
+  /** Resolves if the worker ends by itself. */
+  async run(): Promise<void> {
+    const { world, network } = this.#stage;
+    const { instance } = this.#box;
+    const { id, group, zone, market, instanceType, launchedAt } = instance;
+    const metadata = {
+      targetState: async () => this.#box.published.read(),
+      ...(market === 'spot' && { spot: async () => this.#box.spot }),
+    };
+    const services = {
+      clock: this.process.clock,
+      random: world.random,
+      store: this.#store(),
+      queue: this.#queue(),
+      metadata: wired(metadata, network.wire(this.process, 'metadata', id)),
+      host: {
+        isWithin: () => false,
+        describe: () => this.place,
+        examine: (holdId: string) => this.#box.examine(this, holdId),
+      },
+      log: (entry: LogEntry) => world.logged(this.process.name, entry),
+    };
+    try {
+      await work(services, world.plan.worker, {
+        identity: { arn: instanceArn(SIMULATED_ACCOUNT, id), group, zone, market, instanceType, launchedAt },
+        holdId: this.holdId,
+        draining: this.#draining.signal,
+        aborting: this.#aborting.signal,
+        handlerFor: () => (job, context) => this.jobs.handle(job, context),
+      });
+    } catch (error) {
+      // It gives up on starting when a service stays away.
+      if (!(error instanceof SettingError)) world.violate('worker-threw', messageOf(error));
+    }
+  }
+
+  stop(aborting: boolean): void {
+    this.process.tell(() => {
+      this.#draining.abort();
+      this.jobs.toldToAbort ||= aborting;
+      if (aborting) this.#aborting.abort();
+    });
+  }
+
+  /**
+   * @param machineToo its commands end as well
+   * @returns how many jobs that has killed
+   */
+  end(machineToo: boolean): number {
+    this.process.end();
+    this.#truth.deletes -= this.#deletes;
+    this.#deletes = 0;
+    return this.jobs.kill(machineToo);
+  }
+
+  #store(): Store {
+    const { world, network, table, judge } = this.#stage;
+    const wire = network.wire(this.process, 'DynamoDB', this.#box.instance.id);
+    const arn = instanceArn(SIMULATED_ACCOUNT, this.#box.instance.id);
+    const silenceMs = silenceMsFor(world.plan.worker.heartbeatMs);
+    return wired(table, (send, method, args) => {
+      const until = this.process.clock.now() + silenceMs;
+      // A read vouches for nothing, and nor does a write to another item, or one that never arrives.
+      const arrive = (): Promise<unknown> => {
+        const record = args[0] as InstanceRecord;
+        if (method !== 'swap' || record.arn !== arn) return send();
+        this.#truth.vouchedUntil = Math.max(this.#truth.vouchedUntil, until);
+        return send().then((stored) => {
+          if (!stored) return false;
+          judge.heardFrom(this.#box.instance.id);
+          this.#cordoned = record.cordon !== undefined;
+          return true;
+        });
+      };
+      return wire(arrive, method, args);
+    });
+  }
+
+  #queue(): Queue {
+    const { world, network, ledger } = this.#stage;
+    const mark = (message: Message | undefined, marks: Partial<Receipt>): unknown =>
+      message?.job && Object.assign(ledger.receiptOf(message.job) ?? {}, marks);
+    const wire = network.wire(this.process, 'SQS', this.#box.instance.id, ([message]) =>
+      mark(message as Message | undefined, { troubledAt: world.now }),
+    );
+    const far = wired(ledger.endFor(this), wire);
+    return {
+      describe: far.describe,
+      hide: (message, forMs) => {
+        const receipt = ledger.receiptOf(message.job);
+        if (receipt && forMs < world.plan.queue.visibilityMs) {
+          receipt.returnedWith ??= {
+            failedInARow: this.jobs.failedInARow.size,
+            inOneGroup: world.plan.queue.fifo && new Set(this.jobs.failedInARow.values()).size === 1,
+            lookedBad: this.jobs.lookBad.has(message.job.body),
+            draining: this.leaving || this.#cordoned || this.#box.instance.targetState !== 'InService',
+          };
+        }
+        return far.hide(message, forMs);
+      },
+      resend: far.resend,
+      receive: async (request) => {
+        this.polledAt = world.now;
+        const messages = await far.receive(request);
+        for (const message of messages) {
+          // A reply that is slower than the visibility timeout brings a message that has reappeared already.
+          const tooLate = world.now >= (ledger.receiptOf(message.job)?.hiddenUntil ?? Number.POSITIVE_INFINITY);
+          mark(message, tooLate ? { heard: true, troubledAt: world.now } : { heard: true });
+        }
+        if (messages.length > 0 && world.draw('arrival')) this.process.pause(world.dice.scale(SECOND, 2 * MINUTE));
+        return messages;
+      },
+      delete: (message) => {
+        const receipt = ledger.receiptOf(message.job);
+        const count = receipt && outcomeOf(receipt) === 'succeeded' ? 1 : 0;
+        const add = (deletes: number): void => {
+          this.#deletes += deletes;
+          this.#truth.deletes += deletes;
+        };
+        add(count);
+        return far.delete(message).finally(() => add(-count));
+      },
+    };
+  }
+}
