@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import type { Conventions } from '../compare/cells.ts';
+import type { CsvConventions } from '../compare/csv-cells.ts';
 import { command, jsonOption } from './command.ts';
 
 const SCENARIOS = `
@@ -8,7 +8,7 @@ A scenario is a .json file, a .csv file of real jobs, or one of these:
   daily-cycle, saturated-refresh, all
 docs/comparison.md describes the files, the strategies and the columns.`;
 
-export interface SimulateFlags extends Conventions {
+export interface SimulateFlags extends CsvConventions {
   readonly seeds?: string;
   readonly firstSeed: string;
   readonly slots?: string;

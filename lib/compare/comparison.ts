@@ -1,18 +1,18 @@
 import { cross } from 'd3-array';
 import { type History, measure } from './measure.ts';
-import { type Measured, type Result, resultsOf } from './results.ts';
+import { type MeasuredTrial, type Result, summarizeTrials } from './results.ts';
 import type { Scenario } from './scenario.ts';
 import { STRATEGY_NAMES, type StrategyName } from './strategy.ts';
-import { type Trace, traceOf } from './trace.ts';
+import { buildTrace, type Trace } from './trace.ts';
 import type { Trial } from './trial.ts';
 
 export interface Task extends Trial {
-  /** It is shown on the page. */
+  /** Whether the page draws this trial, which then needs a trace. */
   readonly traced: boolean;
 }
 
-export interface Finding {
-  readonly measured: Measured;
+export interface TrialReport {
+  readonly measured: MeasuredTrial;
   readonly trace?: Trace;
 }
 
@@ -20,34 +20,34 @@ export interface Comparison {
   readonly scenarios: readonly Scenario[];
   readonly seeds: readonly number[];
   readonly results: readonly Result[];
-  /** Of the first seed. */
+  /** Only the trials of the first seed are traced. */
   readonly traces: readonly { readonly scenario: string; readonly strategy: StrategyName; readonly trace: Trace }[];
 }
 
-/** As many as keep the wait to about half a minute. */
+/** Returns as many seeds as keep a run of `idlefence simulate` to about half a minute. */
 export const defaultSeedsFor = (instanceDays: number): number =>
   Math.min(3, Math.max(1, Math.floor(190 / instanceDays)));
 
-export function findingOf({ scenario, strategy, seed, traced }: Task, history: History): Finding {
+export function reportTrial({ scenario, strategy, seed, traced }: Task, history: History): TrialReport {
   const measured = { ...measure(history), scenario: scenario.name, strategy, seed };
-  return { measured, trace: traced ? traceOf(history) : undefined };
+  return { measured, trace: traced ? buildTrace(history) : undefined };
 }
 
-/** Every strategy on every seed of every scenario. `run` decides where, and how many at once. */
+/** Runs every strategy on every seed of every scenario. `run` decides where the trials run, and how many at once. */
 export async function compare(
   scenarios: readonly Scenario[],
   seeds: readonly number[],
-  run: (tasks: readonly Task[]) => Promise<Finding[]>,
+  run: (tasks: readonly Task[]) => Promise<TrialReport[]>,
 ): Promise<Comparison> {
   const tasks = cross(scenarios, seeds).flatMap(([scenario, seed]) =>
     STRATEGY_NAMES.map((strategy) => ({ scenario, strategy, seed, traced: seed === seeds[0] })),
   );
-  const findings = await run(tasks);
+  const reports = await run(tasks);
   return {
     scenarios,
     seeds,
-    results: resultsOf(findings.map(({ measured }) => measured)),
-    traces: findings.flatMap(({ measured: { scenario, strategy }, trace }) =>
+    results: summarizeTrials(reports.map(({ measured }) => measured)),
+    traces: reports.flatMap(({ measured: { scenario, strategy }, trace }) =>
       trace ? { scenario, strategy, trace } : [],
     ),
   };

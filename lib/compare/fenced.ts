@@ -9,7 +9,10 @@ import { MemoryStore } from '../sim/memory-store.ts';
 import type { Network } from './network.ts';
 import type { Strategy, StrategyContext } from './strategy.ts';
 
-/** A record fits in one unit. Moving it in the index takes a write to remove it and another to add it. */
+/**
+ * Returns a store that charges for each request as DynamoDB does. A record fits in one capacity unit. Moving it in the
+ * index costs one write to remove the entry and another to add it.
+ */
 function billedStore(network: Network): Store {
   const store = new MemoryStore();
   const positions = new Map<string, string | undefined>();

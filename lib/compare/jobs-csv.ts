@@ -1,32 +1,32 @@
-// Recorded jobs, as a spreadsheet saves them.
+// Reads a user's recorded jobs from CSV, as a spreadsheet saves it.
 import { greatest, min } from 'd3-array';
 import Papa from 'papaparse';
 import { SettingError } from '../core/errors.ts';
 import { HOUR } from '../core/timing.ts';
-import { type Conventions, lengthReadings, type Reading, timeReadings, unitOf } from './cells.ts';
+import { type CellFormat, type CsvConventions, lengthFormats, parseUnit, timeFormats } from './csv-cells.ts';
 import { type Arrival, LIMITS } from './scenario.ts';
 
-export const MOST_ROWS = 200_000;
-const MOST_TITLE_ROWS = 20;
+export const MAX_ROWS = 200_000;
+const MAX_TITLE_ROWS = 20;
 const DELIMITERS = [',', ';', '\t', '|'];
 
-/** Each may follow "job", and be followed by a unit or "UTC". */
-const HEADS = {
+/** The column headings that are understood. Each may have "job" before it, and a unit or "UTC" after it. */
+const HEADINGS = {
   sent: /^(submit(ted)?|arriv(al|ed)|sent|(en)?queued|created)( (at|on|time|timestamp))?$/,
   start: /^start(ed)?( (at|on|time|timestamp))?$/,
   end: /^(end(ed)?|finish(ed)?|completed|stopped)( (at|on|time|timestamp))?$/,
   length: /^(duration|length|run ?time|elapsed( time)?|seconds|minutes|hours)$/,
 };
-type Role = keyof typeof HEADS;
+type Role = keyof typeof HEADINGS;
 
-const WHAT_HEADS =
+const NEEDED_COLUMNS =
   'It needs a column "submitted" or "started", and a column "duration" or else both "started" and "finished".';
 const TIME =
   'a date with a time, such as 2027-03-01 14:30:00, or a Unix time. In a spreadsheet, format the column as dates';
 const LENGTH = 'a length such as 90s or 1:30:00, or a number under a head with a unit, such as "duration (s)"';
 
 /** `submittedAt` and `Duration (s)` become `submitted at` and `duration s`. */
-const wordsOf = (head: string): string =>
+const toWords = (head: string): string =>
   head
     .slice(0, 100)
     .replace(/([a-z])([A-Z])/g, '$1 $2')
@@ -35,8 +35,8 @@ const wordsOf = (head: string): string =>
     .toLowerCase();
 
 function hasRole(head: string, role: Role): boolean {
-  const words = wordsOf(head).replace(/^job | utc$/g, '');
-  return HEADS[role].test(unitOf(words) ? words.replace(/( in)? \w+$/, '') : words);
+  const words = toWords(head).replace(/^job | utc$/g, '');
+  return HEADINGS[role].test(parseUnit(words) ? words.replace(/( in)? \w+$/, '') : words);
 }
 
 function isHeader(row: readonly string[]): boolean {
@@ -46,22 +46,22 @@ function isHeader(row: readonly string[]): boolean {
 
 const quoted = (text: string): string => JSON.stringify(text.slice(0, 40));
 
-/** The jobs in the order of their arrivals, of which the first is at 0. */
-export function parseJobs(text: string, source: string, conventions: Conventions = {}): Arrival[] {
+/** Returns the jobs in order of arrival, with the first arriving at time 0. */
+export function parseJobs(text: string, source: string, conventions: CsvConventions = {}): Arrival[] {
   function refuse(problem: string, row?: number): never {
     throw new SettingError(`${source}${row === undefined ? '' : `, row ${row + 1}`}: ${problem}`);
   }
   const lines = text.replace(/\r\n?/g, '\n');
   const parse = (delimiter: string, preview: number) =>
     Papa.parse<string[]>(lines, { delimiter, preview, newline: '\n' });
-  const delimiter = DELIMITERS.find((one) => parse(one, MOST_TITLE_ROWS).data.some(isHeader));
-  if (!delimiter) refuse(`No header was found in the first ${MOST_TITLE_ROWS} rows. ${WHAT_HEADS}`);
-  const { data, errors, meta } = parse(delimiter, MOST_TITLE_ROWS + MOST_ROWS + 2);
+  const delimiter = DELIMITERS.find((one) => parse(one, MAX_TITLE_ROWS).data.some(isHeader));
+  if (!delimiter) refuse(`No header was found in the first ${MAX_TITLE_ROWS} rows. ${NEEDED_COLUMNS}`);
+  const { data, errors, meta } = parse(delimiter, MAX_TITLE_ROWS + MAX_ROWS + 2);
   const top = data.findIndex(isHeader);
   const heads = data[top] as string[];
   const filled = [...data.entries()].slice(top + 1).filter(([, cells]) => cells.some((cell) => cell.trim()));
-  if (meta.truncated || filled.length > MOST_ROWS) refuse(`There are over ${MOST_ROWS} rows, which is the limit.`);
-  // Exports that were joined repeat their header.
+  if (meta.truncated || filled.length > MAX_ROWS) refuse(`There are over ${MAX_ROWS} rows, which is the limit.`);
+  // Several exports that were joined into one file repeat their header.
   const rows = filled.filter(([, cells]) => heads.some((head, position) => cells[position] !== head));
   if (errors[0]) refuse(`${errors[0].message}.`, errors[0].row);
   if (rows.length === 0) refuse('There is no job under the header.');
@@ -69,16 +69,17 @@ export function parseJobs(text: string, source: string, conventions: Conventions
   if (overlong)
     refuse(`There are more cells than heads. A cell with ${quoted(delimiter)} in it needs quotes.`, overlong[0]);
 
-  // Where commas part the cells, the spreadsheet's decimal mark is the point.
-  const habits = (cells: readonly string[]): Conventions =>
+  // A spreadsheet that separates cells with commas uses the point as its decimal mark.
+  const conventionsFor = (cells: readonly string[]): CsvConventions =>
     delimiter === ',' && cells.some((cell) => cell.includes('.'))
       ? { ...conventions, decimal: conventions.decimal ?? 'point' }
       : conventions;
 
   function column(role: Role): number[] | undefined {
-    const [head, twin] = heads.filter((one) => hasRole(one, role));
+    const [head, duplicate] = heads.filter((one) => hasRole(one, role));
     if (head === undefined) return undefined;
-    if (twin !== undefined) refuse(`${quoted(head)} and ${quoted(twin)} mean the same. Rename or remove one.`, top);
+    if (duplicate !== undefined)
+      refuse(`${quoted(head)} and ${quoted(duplicate)} mean the same. Rename or remove one.`, top);
     const position = heads.indexOf(head);
     const cells = rows.map(([, row]) => row[position]?.normalize('NFKC').trim() ?? '');
     const empty = cells.indexOf('');
@@ -86,8 +87,8 @@ export function parseJobs(text: string, source: string, conventions: Conventions
     const refuseAt = (index: number, problem: string): never =>
       refuse(`${quoted(cells[index] ?? '')} under ${quoted(head)} ${problem}.`, rows[index]?.[0]);
 
-    const readings = (role === 'length' ? lengthReadings : timeReadings)(unitOf(wordsOf(head)), habits(cells));
-    const attempts = readings.map((reading) => ({ flag: reading.flag, values: readWhilePossible(cells, reading) }));
+    const formats = (role === 'length' ? lengthFormats : timeFormats)(parseUnit(toWords(head)), conventionsFor(cells));
+    const attempts = formats.map((format) => ({ flag: format.flag, values: readWhilePossible(cells, format) }));
     const best = greatest(attempts, ({ values }) => values.length) as (typeof attempts)[number];
     if (best.values.length < cells.length) {
       refuseAt(
@@ -118,7 +119,7 @@ export function parseJobs(text: string, source: string, conventions: Conventions
 const differences = (ends: readonly number[], starts: readonly number[]): number[] =>
   ends.map((end, index) => end - (starts[index] ?? 0));
 
-function readWhilePossible(cells: readonly string[], { read }: Reading): number[] {
+function readWhilePossible(cells: readonly string[], { read }: CellFormat): number[] {
   const values: number[] = [];
   for (const cell of cells) {
     const value = cell.length <= 100 ? read(cell) : Number.NaN;

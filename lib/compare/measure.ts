@@ -1,4 +1,4 @@
-// From what happened in a trial to its figures. Pure, and the same for every strategy.
+// Computes a trial's figures from what happened in it. The functions are pure, and the same for every strategy.
 import { mean, quantile, sum } from 'd3-array';
 import type { RefreshStatus } from '../sim/auto-scaling/refresh.ts';
 import type { Usage } from './network.ts';
@@ -10,7 +10,7 @@ export interface Span {
 }
 
 export interface Run extends Span {
-  /** Positions among the arrivals and the instances. */
+  /** `job` is an index into the workload's arrivals, and `instance` into the history's instances. */
   readonly job: number;
   readonly instance: number;
   readonly killed: boolean;
@@ -18,9 +18,9 @@ export interface Run extends Span {
 
 export interface History {
   readonly workload: Workload;
-  /** Billed from the launch until the machine is off. */
+  /** Each instance is billed from its launch until it is off. */
   readonly instances: readonly Span[];
-  /** In the order of their starts. */
+  /** The runs are in order of their start. */
   readonly runs: readonly Run[];
   readonly usage: Usage;
   readonly refresh?: { readonly status: RefreshStatus['status']; readonly tookMs: number };
@@ -41,12 +41,12 @@ export interface Figures extends Pick<History, 'usage' | 'refresh'> {
   readonly floorMs: number;
   readonly meanWaitMs: number;
   readonly p99WaitMs: number;
-  /** The mean over the drops in desired capacity. One that was never reached counts until the end. */
+  /** The mean time to reach a lowered desired capacity. One that is never reached counts until the end of the trial. */
   readonly toDesiredMs?: number;
   readonly reached: boolean;
 }
 
-export function levelsOf({ instances, workload }: Pick<History, 'instances' | 'workload'>): Level[] {
+export function capacityLevels({ instances, workload }: Pick<History, 'instances' | 'workload'>): Level[] {
   const events: { at: number; by?: number; capacity?: number }[] = [
     ...workload.desired,
     ...instances.flatMap(({ from, to }) => [
@@ -63,14 +63,14 @@ export function levelsOf({ instances, workload }: Pick<History, 'instances' | 'w
   });
 }
 
-export const surplusOf = (levels: readonly Level[]): number =>
+export const surplusInstanceMs = (levels: readonly Level[]): number =>
   sum(levels, ({ from, to, billed, desired }) => Math.max(0, billed - desired) * (to - from));
 
 /**
- * The surplus that could not be avoided without a kill. An instance is billed until the jobs that it had at the last
- * change of the desired capacity have ended, so whatever number of those is above that capacity is surplus.
+ * Returns the surplus that no strategy could avoid without killing a job. When the desired capacity changes, each
+ * instance is billed at least until the jobs that it then runs have ended. Those beyond the new capacity are surplus.
  */
-export function floorOf({ runs, workload }: Pick<History, 'runs' | 'workload'>): number {
+export function unavoidableSurplusMs({ runs, workload }: Pick<History, 'runs' | 'workload'>): number {
   const freeAt = new Map<number, number>();
   let next = 0;
   return sum(workload.desired, ({ at, capacity }, index) => {
@@ -84,8 +84,8 @@ export function floorOf({ runs, workload }: Pick<History, 'runs' | 'workload'>):
   });
 }
 
-/** The retry of a killed job does not count: it is the kill that is reported. */
-function runTwiceIn(runs: readonly Run[]): number {
+/** Counts the jobs that ran twice. The retry of a killed job is left out, since it is reported as a kill. */
+function countRunTwice(runs: readonly Run[]): number {
   const neededFrom = new Map<number, number>();
   const twice = new Set<number>();
   for (const { job, from, to, killed } of runs) {
@@ -99,7 +99,7 @@ function runTwiceIn(runs: readonly Run[]): number {
 export function measure(history: History): Figures {
   const { workload, runs, usage, refresh } = history;
   const { arrivals, desired, from, to } = workload;
-  const levels = levelsOf(history);
+  const levels = capacityLevels(history);
   const killed = runs.filter((run) => run.killed);
   const firstStarts = new Map(runs.toReversed().map((run) => [run.job, run.from]));
   const waits = arrivals.flatMap(({ at }, job) => (at < from ? [] : (firstStarts.get(job) ?? to) - at));
@@ -112,10 +112,10 @@ export function measure(history: History): Figures {
     refresh,
     jobs: waits.length,
     killed: killed.length,
-    runTwice: runTwiceIn(runs),
+    runTwice: countRunTwice(runs),
     lostMs: sum(killed, (run) => run.to - run.from),
-    surplusMs: surplusOf(levels),
-    floorMs: floorOf(history),
+    surplusMs: surplusInstanceMs(levels),
+    floorMs: unavoidableSurplusMs(history),
     meanWaitMs: mean(waits) ?? 0,
     p99WaitMs: quantile(waits, 0.99) ?? 0,
     toDesiredMs: mean(tookMs),

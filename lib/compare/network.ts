@@ -1,12 +1,12 @@
-// What a request takes and costs. Every strategy but the oracle pays the same.
+// Simulates how long a request to AWS takes and what it costs. This is the same for every strategy but the oracle.
 import type { Runtime } from '../core/clock.ts';
 import type { Queue } from '../core/ports.ts';
 
-/** A round trip takes from half to one and a half times this. They are estimates, for calls within a region. */
+/** Estimated round trips within a region. Each call takes between 0.5 and 1.5 times its figure. */
 const ROUND_TRIP_MS = { dynamodb: 8, sqs: 20, lambda: 30, autoScaling: 120 } as const;
 export type Service = keyof typeof ROUND_TRIP_MS;
 
-/** On-demand list prices in us-east-1, in dollars a million. Auto Scaling's API is free. */
+/** On-demand list prices in us-east-1, in dollars for a million requests. Auto Scaling's API is free. */
 export const PRICES = { write: 0.625, read: 0.125, sqs: 0.4, lambda: 0.2 } as const;
 
 export interface Usage {
@@ -30,7 +30,7 @@ export class Network {
     this.usage.dollars += (units * PRICES[item]) / 1e6;
   }
 
-  /** The call takes effect between the way there and the way back, which is where races come from. */
+  /** Delays both the request and the reply. The call takes effect between the two, so that calls can race. */
   call<Result>(service: Service, send: () => Promise<Result>): Promise<Result> {
     this.usage.calls[service] += 1;
     if (service === 'sqs' || service === 'lambda') this.charge(service);
@@ -47,7 +47,7 @@ export class Network {
     });
   }
 
-  reach(queue: Queue): Queue {
+  wrapQueue(queue: Queue): Queue {
     return {
       describe: () => this.call('sqs', () => queue.describe()),
       receive: (request) => this.call('sqs', () => queue.receive(request)),

@@ -1,15 +1,15 @@
-// The comparison as one HTML file, with no script and nothing to fetch. `html` escapes all that is put into it.
+// Renders the comparison as one HTML file, with no script and nothing to fetch. `html` escapes every value put into it.
 import { html, raw } from 'hono/html';
 import { printable } from '../core/text.ts';
 import { HOUR } from '../core/timing.ts';
-import { chartOf, frameOf, type Markup } from './charts.ts';
+import { type Markup, renderChart, sharedFrame } from './charts.ts';
 import type { Comparison } from './comparison.ts';
-import { surplusOf } from './measure.ts';
+import { surplusInstanceMs } from './measure.ts';
 import { STYLE } from './page-style.ts';
 import type { Result } from './results.ts';
 import type { Scenario } from './scenario.ts';
 import { STRATEGY_TITLES } from './strategy.ts';
-import { describeScenario, legendFor, plural, tableOf, verdictOf } from './wording.ts';
+import { describeScenario, legendFor, plural, summarySentences, tableRows } from './wording.ts';
 
 const SWATCH = 'M0 1h22v8H0z';
 const KEY = [
@@ -25,7 +25,7 @@ const KEY = [
 );
 
 function table(results: readonly Result[]): Markup {
-  const [heads = [], ...rows] = tableOf(results);
+  const [heads = [], ...rows] = tableRows(results);
   const body = results.map(({ strategy, jobsKilled, jobsRunTwice }, index) => {
     const [, killed, twice, ...cells] = rows[index] ?? [];
     return html`<tr class="${strategy}"><th scope="row">${STRATEGY_TITLES[strategy]}</th>
@@ -39,19 +39,19 @@ function table(results: readonly Result[]): Markup {
 
 function section(scenario: Scenario, index: number, { results, traces, seeds }: Comparison): Markup {
   const own = traces.filter((one) => one.scenario === scenario.name);
-  const frame = frameOf(
+  const frame = sharedFrame(
     own.map(({ trace }) => trace),
     scenario.slots,
   );
   const figures = own.map(({ strategy, trace }) => {
     const title = STRATEGY_TITLES[strategy];
     const killed = `${plural(trace.kills, 'job')} killed`;
-    const surplus = `${(surplusOf(trace.levels) / HOUR).toFixed(1)} surplus hours`;
+    const surplus = `${(surplusInstanceMs(trace.levels) / HOUR).toFixed(1)} surplus hours`;
     return html`<figure class="${strategy}">
       <figcaption><b>${title}</b>
         <p class="note"><span class="${trace.kills > 0 ? 'harm' : ''}">${killed}</span>, ${surplus}</p>
       </figcaption>
-      ${chartOf(trace, frame, `${title}: ${killed}, ${surplus}`)}
+      ${renderChart(trace, frame, `${title}: ${killed}, ${surplus}`)}
     </figure>`;
   });
   return html`<section id="scenario-${index + 1}">
@@ -63,7 +63,7 @@ function section(scenario: Scenario, index: number, { results, traces, seeds }: 
   </section>`;
 }
 
-export async function pageOf(comparison: Comparison): Promise<string> {
+export async function renderPage(comparison: Comparison): Promise<string> {
   const { scenarios, results, seeds } = comparison;
   const links = scenarios.map(({ name }, index) => html`<a href="#scenario-${index + 1}">${printable(name)}</a>`);
   const page = await html`<!doctype html>
@@ -74,7 +74,7 @@ export async function pageOf(comparison: Comparison): Promise<string> {
 <title>Ways to scale in, compared</title>
 <style>${raw(STYLE)}</style>
 <h1>Ways to scale in, compared</h1>
-<div class="verdict">${verdictOf(results).map((line) => html`<p>${line}</p>`)}</div>
+<div class="verdict">${summarySentences(results).map((line) => html`<p>${line}</p>`)}</div>
 <p class="note">Simulated on a model of Auto Scaling, with the same jobs for every strategy. ${legendFor(seeds.length)}</p>
 ${scenarios.length > 1 ? html`<nav>${links}</nav>` : ''}
 ${scenarios.map((scenario, index) => section(scenario, index, comparison))}

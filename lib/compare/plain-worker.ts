@@ -8,23 +8,28 @@ import { Delivery, momentOn } from '../worker/queue/delivery.ts';
 import type { StrategyContext } from './strategy.ts';
 
 export interface WorkerHooks {
-  /** Tells the outside that the instance is busy, before a job starts, or idle. It rejects if that is refused. */
+  /**
+   * Reports that the instance is busy, before a job starts, or that it is idle. It rejects if the report is refused.
+   */
   announce?(busy: boolean): Promise<unknown>;
-  /** It has stopped taking jobs, and the last one has ended. */
+  /** Called when the worker has stopped taking jobs and its last job has ended. */
   onDrained?(): void;
 }
 
 const POLL_MS = 20 * SECOND;
 const RECEIVE_BATCH = 10;
 
-/** The peers' SQS consumer. It polls and renews as the shipped worker does, and has no fence. */
+/**
+ * The SQS consumer of the strategies other than idlefence. It polls and renews as the shipped worker does, but takes no
+ * hold.
+ */
 export class PlainWorker {
   readonly running = new Set<SimulatedRun>();
   readonly runtime: Runtime;
   readonly #clock: ReturnType<typeof switchableClock>;
   readonly #instance: Instance;
   readonly #queue: Queue;
-  readonly #stage: StrategyContext;
+  readonly #context: StrategyContext;
   readonly #hooks: WorkerHooks;
   #facts: QueueFacts | undefined;
   #taken = 0;
@@ -33,12 +38,12 @@ export class PlainWorker {
   #on = true;
   #announced = Promise.resolve(false);
 
-  constructor(instance: Instance, queue: Queue, stage: StrategyContext, hooks: WorkerHooks = {}) {
-    this.#clock = switchableClock(stage.runtime.clock);
-    this.runtime = { ...stage.runtime, clock: this.#clock };
+  constructor(instance: Instance, queue: Queue, context: StrategyContext, hooks: WorkerHooks = {}) {
+    this.#clock = switchableClock(context.runtime.clock);
+    this.runtime = { ...context.runtime, clock: this.#clock };
     this.#instance = instance;
     this.#queue = queue;
-    this.#stage = stage;
+    this.#context = context;
     this.#hooks = hooks;
     void this.#poll();
   }
@@ -65,8 +70,8 @@ export class PlainWorker {
     this.#facts ??= await this.#queue.describe();
     const { visibilityMs } = this.#facts;
     const services = { ...this.runtime, queue: this.#queue, log() {} };
-    while (this.#on && !this.#draining && this.#taken < this.#stage.slots) {
-      const max = Math.min(RECEIVE_BATCH, this.#stage.slots - this.#taken);
+    while (this.#on && !this.#draining && this.#taken < this.#context.slots) {
+      const max = Math.min(RECEIVE_BATCH, this.#context.slots - this.#taken);
       const receive = { askedAt: momentOn(this.#clock), visibilityMs, facts: this.#facts };
       const messages = await this.#queue.receive({ max, waitMs: POLL_MS, visibilityMs });
       if (this.#on) for (const message of messages) void this.#process(new Delivery(message, receive, services));
@@ -80,7 +85,7 @@ export class PlainWorker {
     const admitted = await this.#announce();
     if (!this.#on) return;
     if (admitted) await this.#run(delivery);
-    // The slot is filled again while the message is settled.
+    // The worker polls for the next job while this message is being deleted or returned.
     const settled = admitted ? delivery.delete() : delivery.giveBack(0);
     this.#taken -= 1;
     void this.#poll();
@@ -92,14 +97,17 @@ export class PlainWorker {
 
   async #run({ job }: Delivery): Promise<void> {
     const run: SimulatedRun = { job, instanceId: this.#instance.id, startedAt: this.#clock.now() };
-    this.#stage.runs.push(run);
+    this.#context.runs.push(run);
     this.running.add(run);
     await sleep(this.#clock, Number.parseInt(job.body, 10));
     this.running.delete(run);
     run.end = { how: 'finished', at: this.#clock.now() };
   }
 
-  /** One call at a time and only for a change, so that no "idle" overtakes a "busy". Resolves with what is known. */
+  /**
+   * Reports a change between busy and idle, one call at a time so that "idle" never overtakes "busy". Resolves with
+   * whether the instance is now known to be busy.
+   */
   #announce(): Promise<boolean> {
     this.#announced = this.#announced.then(async (was) => {
       const busy = this.#taken > 0;

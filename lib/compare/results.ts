@@ -1,11 +1,11 @@
-// The figures of many trials, as rows.
+// Combines the figures of many trials into one result for each scenario and strategy.
 import { flatGroup, mean, min, rollup, sum } from 'd3-array';
 import { HOUR, SECOND } from '../core/timing.ts';
 import type { Figures } from './measure.ts';
 import type { Service } from './network.ts';
 import type { StrategyName } from './strategy.ts';
 
-export interface Measured extends Figures {
+export interface MeasuredTrial extends Figures {
   readonly scenario: string;
   readonly strategy: StrategyName;
   readonly seed: number;
@@ -25,7 +25,9 @@ export interface Result {
   readonly queueWaitSeconds: number;
   readonly queueWaitP99Seconds: number;
   readonly timeToDesiredSeconds: number | null;
-  /** Seeds that ended before the last drop was met. Their surplus and their time are understated. */
+  /**
+   * The number of seeds that ended above the desired capacity. Their surplus and their time to desired are understated.
+   */
   readonly seedsAboveDesired: number;
   readonly refresh: { readonly succeeded: number; readonly failed: number; readonly hours: number | null } | null;
   readonly apiCalls: number;
@@ -35,8 +37,11 @@ export interface Result {
 
 const rounded = (value: number): number => Number(value.toPrecision(6));
 
-/** The oracle is credited with the lowest floor of any strategy that killed nothing, so none of those can be below it. */
-function withBound(trials: readonly Measured[]): Measured[] {
+/**
+ * Replaces the oracle's surplus with the lowest unavoidable surplus of any strategy that killed no job. That makes it a
+ * lower bound for all of those.
+ */
+function withOracleBound(trials: readonly MeasuredTrial[]): MeasuredTrial[] {
   const floors = rollup(
     trials.filter(({ killed }) => killed === 0),
     (harmless) => min(harmless, ({ floorMs }) => floorMs),
@@ -45,12 +50,12 @@ function withBound(trials: readonly Measured[]): Measured[] {
   return trials.map((one) => (one.strategy === 'oracle' ? { ...one, surplusMs: floors.get(one.seed) ?? 0 } : one));
 }
 
-function resultOf(scenario: string, strategy: StrategyName, trials: readonly Measured[]): Result {
-  function meanOf(figure: (one: Measured) => number | undefined, unit = 1): number | null {
+function summarizeSeeds(scenario: string, strategy: StrategyName, trials: readonly MeasuredTrial[]): Result {
+  function meanOver(figure: (one: MeasuredTrial) => number | undefined, unit = 1): number | null {
     const value = mean(trials, figure);
     return value === undefined ? null : rounded(value / unit);
   }
-  const calls = (service: Service): number => Math.round(meanOf(({ usage }) => usage.calls[service]) ?? 0);
+  const calls = (service: Service): number => Math.round(meanOver(({ usage }) => usage.calls[service]) ?? 0);
   const byService = {
     dynamodb: calls('dynamodb'),
     sqs: calls('sqs'),
@@ -58,7 +63,7 @@ function resultOf(scenario: string, strategy: StrategyName, trials: readonly Mea
     autoScaling: calls('autoScaling'),
   };
   const ended = (status: string): number => trials.filter(({ refresh }) => refresh?.status === status).length;
-  const refreshHours = meanOf(({ refresh }) => (refresh?.status === 'Successful' ? refresh.tookMs : undefined), HOUR);
+  const refreshHours = meanOver(({ refresh }) => (refresh?.status === 'Successful' ? refresh.tookMs : undefined), HOUR);
   return {
     scenario,
     strategy,
@@ -66,25 +71,25 @@ function resultOf(scenario: string, strategy: StrategyName, trials: readonly Mea
     jobs: sum(trials, ({ jobs }) => jobs),
     jobsKilled: sum(trials, ({ killed }) => killed),
     jobsRunTwice: sum(trials, ({ runTwice }) => runTwice),
-    workLostHours: meanOf(({ lostMs }) => lostMs, HOUR) ?? 0,
-    surplusInstanceHours: meanOf(({ surplusMs }) => surplusMs, HOUR) ?? 0,
-    queueWaitSeconds: meanOf(({ meanWaitMs }) => meanWaitMs, SECOND) ?? 0,
-    queueWaitP99Seconds: meanOf(({ p99WaitMs }) => p99WaitMs, SECOND) ?? 0,
-    timeToDesiredSeconds: meanOf(({ toDesiredMs }) => toDesiredMs, SECOND),
+    workLostHours: meanOver(({ lostMs }) => lostMs, HOUR) ?? 0,
+    surplusInstanceHours: meanOver(({ surplusMs }) => surplusMs, HOUR) ?? 0,
+    queueWaitSeconds: meanOver(({ meanWaitMs }) => meanWaitMs, SECOND) ?? 0,
+    queueWaitP99Seconds: meanOver(({ p99WaitMs }) => p99WaitMs, SECOND) ?? 0,
+    timeToDesiredSeconds: meanOver(({ toDesiredMs }) => toDesiredMs, SECOND),
     seedsAboveDesired: trials.filter(({ reached }) => !reached).length,
     refresh: trials[0]?.refresh
       ? { succeeded: ended('Successful'), failed: ended('Failed'), hours: refreshHours }
       : null,
     apiCalls: sum(Object.values(byService)),
     apiCallsByService: byService,
-    apiCostDollars: meanOf(({ usage }) => usage.dollars) ?? 0,
+    apiCostDollars: meanOver(({ usage }) => usage.dollars) ?? 0,
   };
 }
 
-export function resultsOf(trials: readonly Measured[]): Result[] {
+export function summarizeTrials(trials: readonly MeasuredTrial[]): Result[] {
   return flatGroup(trials, ({ scenario }) => scenario).flatMap(([scenario, ofScenario]) =>
-    flatGroup(withBound(ofScenario), ({ strategy }) => strategy).map(([strategy, own]) =>
-      resultOf(scenario, strategy, own),
+    flatGroup(withOracleBound(ofScenario), ({ strategy }) => strategy).map(([strategy, own]) =>
+      summarizeSeeds(scenario, strategy, own),
     ),
   );
 }
@@ -95,12 +100,12 @@ export interface Total {
   readonly jobsRunTwice: number;
   readonly refreshesUnfinished: number;
   readonly surplusInstanceHours: number;
-  /** The mean of all jobs. */
+  /** The mean over all jobs of all scenarios. */
   readonly queueWaitSeconds: number;
   readonly apiCostDollars: number;
 }
 
-export function totalsOf(results: readonly Result[]): Total[] {
+export function totalByStrategy(results: readonly Result[]): Total[] {
   return flatGroup(results, ({ strategy }) => strategy).map(([strategy, own]) => ({
     strategy,
     jobsKilled: sum(own, (one) => one.jobsKilled),

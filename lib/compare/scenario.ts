@@ -1,22 +1,22 @@
-// What is to be simulated, as a user writes it and as the simulator reads it.
+// A scenario says what to simulate. This file checks the JSON that a user writes, and fills in its defaults.
 import * as v from 'valibot';
 import { durationSchema } from '../core/duration.ts';
 import { SettingError } from '../core/errors.ts';
 import { HOUR, MINUTE } from '../core/timing.ts';
 import type { HealthyRange } from '../sim/auto-scaling/options.ts';
 
-/** `jobHours` is the longest `jobTimeout`. */
+/** The limits of a scenario. `jobHours` is the longest `jobTimeout` that a worker accepts. */
 export const LIMITS = { instances: 2000, slots: 1000, jobs: 1_000_000, days: 31, instanceDays: 5000, jobHours: 336 };
 
 export interface Arrival {
-  /** From the start of the warm-up, as is every time in a trial. */
+  /** Like every time in a trial, this is in milliseconds from the start of the warm-up. */
   readonly at: number;
   readonly lengthMs: number;
 }
 
 export interface RandomJobs {
   readonly meanMs: number;
-  /** Of a log-normal distribution. With 0, all jobs are equally long. */
+  /** The sigma of the log-normal distribution of job lengths. With 0, all jobs are equally long. */
   readonly sigma: number;
   readonly perHour: number;
   /** How far the rate of arrivals moves from its mean in a day, as a share of it. */
@@ -36,13 +36,13 @@ export interface FollowLoad {
 
 export interface Scenario {
   readonly name: string;
-  /** At the start. Without it, what the load asks for. */
+  /** The size of the initial fleet. The default is what the load asks for. */
   readonly instances?: number;
   readonly zones: number;
   readonly slots: number;
   readonly jobs: RandomJobs | Arrival[];
   readonly desired: Step[] | FollowLoad;
-  /** Begins when the warm-up ends. */
+  /** An instance refresh, which begins when the warm-up ends. */
   readonly refresh?: HealthyRange;
   readonly warmUpMs: number;
   /** The time that is measured, after the warm-up. */
@@ -120,7 +120,7 @@ export async function readScenario(
   const { name = source, warmUp, duration, ...file } = result.output;
   const jobs = typeof file.jobs === 'string' ? await readJobs(file.jobs) : randomFrom(file.jobs);
 
-  // Long enough for nearly all of the first jobs to have ended, so that the fleet is in its steady state.
+  // The default warm-up lets nearly all of the first jobs end, so that the fleet is in its steady state.
   const settledMs = ({ meanMs, sigma }: RandomJobs): number =>
     Math.min(Math.max(12 * HOUR, 1.25 * meanMs), meanMs * (1.25 + 4 * sigma));
   const warmUpMs = warmUp ?? (Array.isArray(jobs) ? 0 : Math.ceil(settledMs(jobs) / MINUTE) * MINUTE);

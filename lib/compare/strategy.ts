@@ -24,7 +24,7 @@ export interface StrategyContext {
   readonly network: Network;
   readonly slots: number;
   readonly rules: PolicySettings;
-  /** Every start of a job is entered here. */
+  /** A strategy's workers add an entry here each time that they start a job. */
   readonly runs: SimulatedRun[];
   group(): AutoScalingGroup;
 }
@@ -34,6 +34,6 @@ export interface Strategy {
   readonly group?: Pick<GroupOptions, 'policy' | 'terminationHook'>;
   readonly refresh?: RefreshPreferences;
   boot(instance: Instance, queue: Queue): { switchOff(): void };
-  /** The desired capacity has changed, or a refresh has begun. Only the oracle is told. */
+  /** Called when the desired capacity has changed or a refresh has begun. Only the oracle uses it. */
   onChange?(refreshing: boolean): void;
 }

@@ -1,4 +1,4 @@
-// One strategy on one seed of one scenario.
+// Runs a trial: one strategy on one seed of one scenario.
 import { range } from 'd3-array';
 import { sleep } from '../core/clock.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
@@ -9,17 +9,17 @@ import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
 import type { SimulatedRun } from '../sim/machine.ts';
 import { MemoryQueue } from '../sim/memory-queue.ts';
 import { virtualTime } from '../sim/virtual-time.ts';
+import { defaultPolicy, drainingHook, protectionAndHook, readOnlyLambda } from './alternatives.ts';
 import { fenced } from './fenced.ts';
 import type { History } from './measure.ts';
 import { Network, noUsage } from './network.ts';
-import { deal, OpeningQueue } from './opening.ts';
 import { oracle } from './oracle.ts';
-import { defaultPolicy, drainingHook, protectionAndHook, readOnlyLambda } from './peers.ts';
 import type { Scenario } from './scenario.ts';
 import type { Strategy, StrategyContext, StrategyName } from './strategy.ts';
-import { streamOf, workloadOf } from './workload.ts';
+import { placeJobs, WarmUpQueue } from './warm-up.ts';
+import { drawWorkload, randomStream } from './workload.ts';
 
-const STRATEGIES: Record<StrategyName, (stage: StrategyContext) => Strategy> = {
+const STRATEGIES: Record<StrategyName, (context: StrategyContext) => Strategy> = {
   default: defaultPolicy,
   'draining-hook': drainingHook,
   'read-only-lambda': readOnlyLambda,
@@ -28,7 +28,10 @@ const STRATEGIES: Record<StrategyName, (stage: StrategyContext) => Strategy> = {
   oracle,
 };
 
-/** The first fleet starts over this long before the first job, so that its polls and heartbeats are out of step. */
+/**
+ * The initial instances boot at random in this time before the first job, so that their polls and heartbeats are spread
+ * out.
+ */
 const START_UP_MS = 20 * SECOND;
 const PROGRESS_STEPS = 20;
 
@@ -44,12 +47,12 @@ export async function runTrial(
   rules: PolicySettings,
   onProgress?: (share: number) => void,
 ): Promise<History> {
-  const workload = workloadOf(scenario, seed);
+  const workload = drawWorkload(scenario, seed);
   const { arrivals, desired, from, to } = workload;
   const [{ capacity: instances }, ...changes] = desired;
   const { slots } = scenario;
   const { clock, advance } = virtualTime();
-  const runtimeFor = (use: Parameters<typeof streamOf>[1]) => ({ clock, random: streamOf(seed, use) });
+  const runtimeFor = (use: Parameters<typeof randomStream>[1]) => ({ clock, random: randomStream(seed, use) });
   const zero = clock.now() + START_UP_MS;
   const at = (time: number, action: () => void): void => void clock.after(zero + time - clock.now(), action);
 
@@ -67,7 +70,7 @@ export async function runTrial(
   const queueRuntime = runtimeFor('queue');
   const shared = new MemoryQueue(queueRuntime);
   const until = scenario.refresh ? from : (changes[0]?.at ?? to);
-  const openings = range(instances).map(() => new OpeningQueue(queueRuntime, shared, START_UP_MS + until));
+  const warmUpQueues = range(instances).map(() => new WarmUpQueue(queueRuntime, shared, START_UP_MS + until));
 
   const fleetRuntime = runtimeFor('fleet');
   const zones = range(scenario.zones).map((index) => `${SIMULATED_ACCOUNT.region}${'abcdef'[index]}`);
@@ -78,15 +81,15 @@ export async function runTrial(
     account: SIMULATED_ACCOUNT,
     zones,
     onLaunch(instance) {
-      const opening = openings[lives.size];
+      const warmUpQueue = warmUpQueues[lives.size];
       const life: { machine?: { switchOff(): void } } = {};
       lives.set(instance, life);
       const boot = (): void => {
-        life.machine = strategy.boot(instance, network.reach(opening ?? shared));
+        life.machine = strategy.boot(instance, network.wrapQueue(warmUpQueue ?? shared));
       };
-      if (opening) return void clock.after(fleetRuntime.random.fraction() * (START_UP_MS - SECOND), boot);
+      if (warmUpQueue) return void clock.after(fleetRuntime.random.fraction() * (START_UP_MS - SECOND), boot);
       boot();
-      // Not from inside the group's own step.
+      // The strategy is told on a timer, since it may call the group, which is in the middle of a launch.
       clock.after(0, () => strategy.onChange?.(false));
     },
     onTerminate(instance) {
@@ -101,13 +104,13 @@ export async function runTrial(
     })),
   );
 
-  const dealt = deal(arrivals, { instances, slots, until }, streamOf(seed, 'opening'));
+  const placements = placeJobs(arrivals, { instances, slots, until }, randomStream(seed, 'placement'));
   void (async () => {
     for (const [index, arrival] of arrivals.entries()) {
-      const placement = dealt[index];
+      const placement = placements[index];
       const dueInMs = zero + (placement?.at ?? Math.max(arrival.at, until)) - clock.now();
       if (dueInMs > 0) await sleep(clock, dueInMs);
-      (openings[placement?.instance ?? -1]?.own ?? shared).send({ body: `${arrival.lengthMs} ${index}` });
+      (warmUpQueues[placement?.instance ?? -1]?.own ?? shared).send({ body: `${arrival.lengthMs} ${index}` });
     }
   })();
 

@@ -1,12 +1,12 @@
-// Results in words and cells, for the terminal and the page alike.
+// Turns results into sentences and table cells, for both the terminal and the page.
 import { least } from 'd3-array';
 import { SECOND } from '../core/timing.ts';
-import { type Result, type Total, totalsOf } from './results.ts';
+import { type Result, type Total, totalByStrategy } from './results.ts';
 import type { Scenario } from './scenario.ts';
 import type { StrategyName } from './strategy.ts';
 
-/** A ratio to less than this says nothing. */
-const LEAST_COMPARED_HOURS = 0.1;
+/** No ratio is given to a surplus below this, since it would be mostly noise. */
+const MIN_COMPARED_HOURS = 0.1;
 
 const count = new Intl.NumberFormat('en-US').format;
 export const plural = (number: number, noun: string): string => `${count(number)} ${noun}${number === 1 ? '' : 's'}`;
@@ -44,8 +44,8 @@ const COLUMNS: Record<string, (result: Result) => string | undefined> = {
   'API cost': ({ apiCostDollars }) => dollars(apiCostDollars),
 };
 
-/** The heads, then a row for each strategy of one scenario. A column that does not apply to it is left out. */
-export function tableOf(results: readonly Result[]): string[][] {
+/** Returns the headings, then a row for each strategy of one scenario. Columns that do not apply are left out. */
+export function tableRows(results: readonly Result[]): string[][] {
   const columns = Object.entries(COLUMNS).filter(([, cell]) => results.some((result) => cell(result) !== undefined));
   return [columns.map(([head]) => head), ...results.map((result) => columns.map(([, cell]) => cell(result) ?? ''))];
 }
@@ -54,24 +54,24 @@ export const legendFor = (seeds: number): string =>
   `Jobs killed and run twice are totals of ${plural(seeds, 'seed')}, and the rest are means. ` +
   'Surplus is instance-hours billed above the desired capacity.';
 
-/** The answer to "what would this save me?", in a few sentences. */
-export function verdictOf(results: readonly Result[]): string[] {
-  const totals = totalsOf(results);
-  const totalOf = (name: StrategyName): Total => totals.find(({ strategy }) => strategy === name) as Total;
-  const [ours, bound] = [totalOf('idlefence'), totalOf('oracle')];
+/** Returns a few sentences that answer "what would idlefence save me?". */
+export function summarySentences(results: readonly Result[]): string[] {
+  const totals = totalByStrategy(results);
+  const totalFor = (name: StrategyName): Total => totals.find(({ strategy }) => strategy === name) as Total;
+  const [ours, bound] = [totalFor('idlefence'), totalFor('oracle')];
   const hours = ({ surplusInstanceHours }: Total): string => surplusInstanceHours.toFixed(2);
   const times = ({ surplusInstanceHours: theirs }: Total): string =>
-    theirs >= LEAST_COMPARED_HOURS ? ` (idlefence: ${(ours.surplusInstanceHours / theirs).toFixed(2)} times that)` : '';
+    theirs >= MIN_COMPARED_HOURS ? ` (idlefence: ${(ours.surplusInstanceHours / theirs).toFixed(2)} times that)` : '';
   const peers = totals.filter((one) => one !== ours && one !== bound && one.jobsKilled + one.refreshesUnfinished === 0);
   const best = least(peers, (one) => one.surplusInstanceHours);
   const scenarios = new Set(results.map(({ scenario }) => scenario)).size;
   const over = scenarios > 1 ? `Over all ${scenarios} scenarios, ` : '';
   const lines = [
-    `${over}idlefence killed ${plural(ours.jobsKilled, 'job')}, and the default policy ${count(totalOf('default').jobsKilled)}.`,
+    `${over}idlefence killed ${plural(ours.jobsKilled, 'job')}, and the default policy ${count(totalFor('default').jobsKilled)}.`,
     `Surplus instance-hours: idlefence ${hours(ours)}, the oracle's bound ${hours(bound)}${times(bound)}.`,
   ];
   if (totals.some(({ jobsRunTwice }) => jobsRunTwice > 0)) {
-    const theirs = count(totalOf('default').jobsRunTwice);
+    const theirs = count(totalFor('default').jobsRunTwice);
     lines.push(`idlefence ran ${plural(ours.jobsRunTwice, 'job')} twice, and the default policy's worker ${theirs}.`);
   }
   if (ours.refreshesUnfinished > 0) lines.push(`Refreshes that idlefence did not finish: ${ours.refreshesUnfinished}.`);

@@ -10,9 +10,9 @@ import { type Arrival, type FollowLoad, LIMITS, type RandomJobs, type Scenario, 
 
 export interface Workload {
   readonly arrivals: readonly Arrival[];
-  /** The first is the fleet at the start, and each later one a change. */
+  /** The first step is the size of the initial fleet, and each later one is a change. */
   readonly desired: readonly [Step, ...Step[]];
-  /** What is measured. */
+  /** `from` and `to` bound the time that is measured. */
   readonly from: number;
   readonly to: number;
 }
@@ -21,16 +21,16 @@ const DAY = 24 * HOUR;
 const ADJUST_EVERY_MS = 5 * MINUTE;
 /** As with target tracking, capacity goes only once it has been spare for a while. */
 const SPARE_FOR_MS = 15 * MINUTE;
-const STREAMS = ['jobs', 'fleet', 'opening', 'queue', 'network', 'strategy'] as const;
+const STREAMS = ['jobs', 'fleet', 'placement', 'queue', 'network', 'strategy'] as const;
 
-/** Each use has its own stream, so that what one strategy draws moves nothing else. */
-export const streamOf = (seed: number, use: (typeof STREAMS)[number]): Random =>
+/** Gives each use of randomness its own stream, so that a strategy's draws do not change the jobs or the fleet. */
+export const randomStream = (seed: number, use: (typeof STREAMS)[number]): Random =>
   seededRandom(seed * STREAMS.length + STREAMS.indexOf(use));
 
 export const logNormalLengths = (meanMs: number, sigma: number, random: Random): (() => number) =>
   randomLogNormal.source(random.fraction)(Math.log(meanMs) - sigma ** 2 / 2, sigma);
 
-/** Poisson arrivals, thinned to a daily rate that peaks six hours after `from`. */
+/** Draws Poisson arrivals, at a rate that follows a daily cycle and peaks six hours after `from`. */
 function draw({ meanMs, sigma, perHour, dailySwing }: RandomJobs, from: number, to: number, random: Random): Arrival[] {
   const gap = randomExponential.source(random.fraction)((perHour * (1 + dailySwing)) / HOUR);
   const length = logNormalLengths(meanMs, sigma, random);
@@ -43,8 +43,8 @@ function draw({ meanMs, sigma, perHour, dailySwing }: RandomJobs, from: number, 
   return arrivals;
 }
 
-/** When each job would start on this many slots, first come, first served. */
-export function startsOn(slots: number, arrivals: readonly Arrival[]): number[] {
+/** Returns when each job would start on this many slots, first come, first served. */
+export function startTimes(slots: number, arrivals: readonly Arrival[]): number[] {
   const ends = new TinyQueue<number>();
   return arrivals.map(({ at, lengthMs }) => {
     const start = Math.max(at, ends.length < slots ? 0 : (ends.pop() ?? 0));
@@ -53,11 +53,11 @@ export function startsOn(slots: number, arrivals: readonly Arrival[]): number[] 
   });
 }
 
-/** It looks at the jobs and not at the fleet, so that no strategy can move its own target. */
+/** Computes a desired capacity that follows the load. It uses only the jobs, so no strategy can move its own target. */
 function follow(rule: FollowLoad, scenario: Scenario, arrivals: readonly Arrival[], to: number): Step[] {
   const { slots, warmUpMs } = scenario;
   const sent = arrivals.map(({ at }) => at);
-  const starts = startsOn(rule.max * slots, arrivals);
+  const starts = startTimes(rule.max * slots, arrivals);
   const ended = Float64Array.from(arrivals, ({ lengthMs }, index) => (starts[index] ?? 0) + lengthMs).sort();
   return range(warmUpMs, to, ADJUST_EVERY_MS).map((at) => {
     const recently = range(at, at - SPARE_FOR_MS, -MINUTE);
@@ -66,21 +66,21 @@ function follow(rule: FollowLoad, scenario: Scenario, arrivals: readonly Arrival
   });
 }
 
-export function workloadOf(scenario: Scenario, seed: number): Workload {
+export function drawWorkload(scenario: Scenario, seed: number): Workload {
   const { jobs, instances, warmUpMs: from, durationMs } = scenario;
   const to = from + durationMs;
   const arrivals = Array.isArray(jobs)
     ? jobs.filter(({ at }) => at < to)
-    : draw(jobs, from, to, streamOf(seed, 'jobs'));
+    : draw(jobs, from, to, randomStream(seed, 'jobs'));
   const steps = Array.isArray(scenario.desired) ? scenario.desired : follow(scenario.desired, scenario, arrivals, to);
   const first = { at: 0, capacity: instances ?? steps[0]?.capacity ?? 1 };
   const changes = steps.filter(({ capacity }, index) => capacity !== (steps[index - 1] ?? first).capacity);
   return { arrivals, desired: [first, ...changes], from, to };
 }
 
-/** The size of a scenario, which is refused if that is past the limit. */
-export function instanceDaysOf(scenario: Scenario, seed: number): number {
-  const { desired, to } = workloadOf(scenario, seed);
+/** Returns the size of a scenario in instance-days, and throws if that is over the limit. */
+export function checkedInstanceDays(scenario: Scenario, seed: number): number {
+  const { desired, to } = drawWorkload(scenario, seed);
   const days = sum(desired, ({ at, capacity }, index) => capacity * ((desired[index + 1]?.at ?? to) - at)) / DAY;
   if (days <= LIMITS.instanceDays) return days;
   throw new SettingError(

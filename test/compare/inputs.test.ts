@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
-import { BUILT_IN } from '../../lib/compare/built-in.ts';
+import { BUILT_IN_SCENARIOS } from '../../lib/compare/built-in-scenarios.ts';
 import { defaultSeedsFor } from '../../lib/compare/comparison.ts';
-import { MOST_ROWS, parseJobs } from '../../lib/compare/jobs-csv.ts';
-import { instanceDaysOf } from '../../lib/compare/workload.ts';
+import { MAX_ROWS, parseJobs } from '../../lib/compare/jobs-csv.ts';
+import { checkedInstanceDays } from '../../lib/compare/workload.ts';
 import { SettingError } from '../../lib/core/errors.ts';
 import { HOUR } from '../../lib/core/timing.ts';
 import { DROP, scenarioOf } from './small.ts';
@@ -59,15 +59,15 @@ describe('a CSV of jobs', () => {
   });
 
   test('has a limit on its rows', () => {
-    expect(() => read(`sent (s),seconds\n${'1,1\n'.repeat(MOST_ROWS + 1)}`)).toThrow(/over 200000 rows/);
+    expect(() => read(`sent (s),seconds\n${'1,1\n'.repeat(MAX_ROWS + 1)}`)).toThrow(/over 200000 rows/);
   });
 });
 
 describe('a scenario', () => {
   test('each built-in one is valid and within the limits', async () => {
-    for (const file of Object.values(BUILT_IN)) {
+    for (const file of Object.values(BUILT_IN_SCENARIOS)) {
       const scenario = await scenarioOf(file);
-      expect(() => instanceDaysOf(scenario, 1)).not.toThrow();
+      expect(() => checkedInstanceDays(scenario, 1)).not.toThrow();
     }
   });
 
@@ -88,10 +88,10 @@ describe('a scenario', () => {
 
   test('gets three seeds by default, and one when it is 100 instances for a day', async () => {
     const seedsFor = async (files) => {
-      const days = await Promise.all(files.map(async (file) => instanceDaysOf(await scenarioOf(file), 1)));
+      const days = await Promise.all(files.map(async (file) => checkedInstanceDays(await scenarioOf(file), 1)));
       return defaultSeedsFor(days.reduce((a, b) => a + b));
     };
-    expect(await seedsFor(Object.values(BUILT_IN).slice(0, 4))).toBe(3);
+    expect(await seedsFor(Object.values(BUILT_IN_SCENARIOS).slice(0, 4))).toBe(3);
     expect(await seedsFor([{ ...DROP, instances: 100, desired: 100, duration: '24h' }])).toBe(1);
   });
 
@@ -102,6 +102,6 @@ describe('a scenario', () => {
       jobs: { length: '1h', perHour: 1 },
       duration: '3d',
     });
-    expect(() => instanceDaysOf(scenario, 1)).toThrow(/instance-days, and the limit is 5000/);
+    expect(() => checkedInstanceDays(scenario, 1)).toThrow(/instance-days, and the limit is 5000/);
   });
 });

@@ -2,9 +2,9 @@ import { mean, median } from 'd3-array';
 import { expect, test } from 'vitest';
 import { measure } from '../../lib/compare/measure.ts';
 import { noUsage } from '../../lib/compare/network.ts';
-import { resultsOf } from '../../lib/compare/results.ts';
-import { verdictOf } from '../../lib/compare/wording.ts';
-import { workloadOf } from '../../lib/compare/workload.ts';
+import { summarizeTrials } from '../../lib/compare/results.ts';
+import { summarySentences } from '../../lib/compare/wording.ts';
+import { drawWorkload } from '../../lib/compare/workload.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { scenarioOf } from './small.ts';
 
@@ -54,7 +54,7 @@ test('the oracle gets the lowest floor of a harmless run, and the best peer is o
     ...measure(history),
     ...{ scenario: 'one', seed: 1, strategy, killed, surplusMs: surplus * HOUR, floorMs: floor * HOUR },
   });
-  const results = resultsOf([
+  const results = summarizeTrials([
     row('default', 5, 0, 0),
     row('read-only-lambda', 1, 3, 1),
     row('draining-hook', 0, 9, 4),
@@ -63,7 +63,7 @@ test('the oracle gets the lowest floor of a harmless run, and the best peer is o
     row('oracle', 0, 2.5, 2.5),
   ]);
   expect(results.at(-1).surplusInstanceHours).toBe(2);
-  expect(verdictOf(results).join('\n')).toMatch(
+  expect(summarySentences(results).join('\n')).toMatch(
     /bound 2\.00 .*1\.50 times.*\n.*protection-and-hook: 6\.00 .*0\.50 times/,
   );
 });
@@ -75,7 +75,7 @@ test('random jobs have the rate and the mean length that were asked for', async 
     jobs: { length: '5m', sigma: 0.8, busySlots: 192 },
     warmUp: '0s',
   });
-  const lengths = workloadOf(scenario, 1).arrivals.map(({ lengthMs }) => lengthMs / MINUTE);
+  const lengths = drawWorkload(scenario, 1).arrivals.map(({ lengthMs }) => lengthMs / MINUTE);
   expect(lengths.length / (24 * 12 * 192)).toBeCloseTo(1, 1);
   expect(mean(lengths)).toBeCloseTo(5, 1);
   expect(median(lengths)).toBeCloseTo(5 * Math.exp(-0.32), 1);
@@ -83,7 +83,7 @@ test('random jobs have the rate and the mean length that were asked for', async 
 
 test('a fleet that follows a daily cycle rises and falls with it, within its limits', async () => {
   const jobs = { length: '5m', busySlots: 400, dailySwing: 0.5 };
-  const { desired, from } = workloadOf(
+  const { desired, from } = drawWorkload(
     await scenarioOf({ slots: 10, jobs, desired: { utilisation: 0.8, max: 70 } }),
     1,
   );

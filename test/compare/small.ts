@@ -1,4 +1,4 @@
-import { compare, findingOf } from '../../lib/compare/comparison.ts';
+import { compare, reportTrial } from '../../lib/compare/comparison.ts';
 import { readScenario } from '../../lib/compare/scenario.ts';
 import { runTrial } from '../../lib/compare/trial.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
@@ -19,9 +19,9 @@ export const trial = async (file, strategy, seed = 1, rules = {}) =>
 
 export async function compared(file, seeds = [1]) {
   const comparison = await compare([await scenarioOf(file)], seeds, async (tasks) => {
-    const findings = [];
-    for (const task of tasks) findings.push(findingOf(task, await runTrial(task, readPolicySettings({}))));
-    return findings;
+    const reports = [];
+    for (const task of tasks) reports.push(reportTrial(task, await runTrial(task, readPolicySettings({}))));
+    return reports;
   });
   return { comparison, ...Object.fromEntries(comparison.results.map((result) => [result.strategy, result])) };
 }

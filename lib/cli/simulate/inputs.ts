@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { dirname, extname, isAbsolute, join } from 'node:path';
-import { BUILT_IN, DEFAULT_SCENARIOS } from '../../compare/built-in.ts';
-import type { Conventions } from '../../compare/cells.ts';
+import { BUILT_IN_SCENARIOS, DEFAULT_SCENARIOS } from '../../compare/built-in-scenarios.ts';
+import type { CsvConventions } from '../../compare/csv-cells.ts';
 import { parseJobs } from '../../compare/jobs-csv.ts';
 import { readScenario, type Scenario } from '../../compare/scenario.ts';
 import { SettingError } from '../../core/errors.ts';
@@ -10,12 +10,12 @@ import { readJson, readText } from '../../local/event-file.ts';
 const JOBS_FILE = { noun: 'file of jobs', megabytes: 50 };
 const SCENARIO_FILE = { noun: 'scenario', megabytes: 1 };
 
-async function scenarioOf(name: string, conventions: Conventions): Promise<Scenario> {
+async function scenarioOf(name: string, conventions: CsvConventions): Promise<Scenario> {
   const jobsIn = async (path: string) => parseJobs(await readText(path, JOBS_FILE), path, conventions);
-  if (Object.hasOwn(BUILT_IN, name)) return readScenario(BUILT_IN[name], name, jobsIn);
+  if (Object.hasOwn(BUILT_IN_SCENARIOS, name)) return readScenario(BUILT_IN_SCENARIOS[name], name, jobsIn);
   if (!existsSync(name)) {
     throw new SettingError(
-      `${name} is neither a file nor a built-in scenario: ${Object.keys(BUILT_IN).join(', ')}, all.`,
+      `${name} is neither a file nor a built-in scenario: ${Object.keys(BUILT_IN_SCENARIOS).join(', ')}, all.`,
     );
   }
   const kind = extname(name).toLowerCase();
@@ -25,9 +25,11 @@ async function scenarioOf(name: string, conventions: Conventions): Promise<Scena
   return readScenario(await readJson(name, SCENARIO_FILE), name, beside);
 }
 
-export async function scenariosOf(names: readonly string[], conventions: Conventions): Promise<Scenario[]> {
+export async function scenariosOf(names: readonly string[], conventions: CsvConventions): Promise<Scenario[]> {
   const wanted =
-    names.length > 0 ? names.flatMap((name) => (name === 'all' ? Object.keys(BUILT_IN) : name)) : DEFAULT_SCENARIOS;
+    names.length > 0
+      ? names.flatMap((name) => (name === 'all' ? Object.keys(BUILT_IN_SCENARIOS) : name))
+      : DEFAULT_SCENARIOS;
   const scenarios = new Map<string, Scenario>();
   for (const name of new Set(wanted)) {
     const scenario = await scenarioOf(name, conventions);

@@ -4,11 +4,11 @@ import { range, sum } from 'd3-array';
 import { createLogUpdate } from 'log-update';
 import * as v from 'valibot';
 import { type Comparison, compare, defaultSeedsFor } from '../../compare/comparison.ts';
-import { pageOf } from '../../compare/page.ts';
-import { totalsOf } from '../../compare/results.ts';
+import { renderPage } from '../../compare/page.ts';
+import { totalByStrategy } from '../../compare/results.ts';
 import { LIMITS, whole } from '../../compare/scenario.ts';
-import { describeScenario, legendFor, plural, tableOf, verdictOf } from '../../compare/wording.ts';
-import { instanceDaysOf } from '../../compare/workload.ts';
+import { describeScenario, legendFor, plural, summarySentences, tableRows } from '../../compare/wording.ts';
+import { checkedInstanceDays } from '../../compare/workload.ts';
 import { messageOf, SettingError } from '../../core/errors.ts';
 import { printable } from '../../core/text.ts';
 import { columns } from '../../local/views.ts';
@@ -52,14 +52,14 @@ function progressView(): { show(share: number): void; close(): void } {
 
 function describe({ scenarios, results, seeds }: Comparison): string {
   const tables = scenarios.map((scenario) => {
-    const rows = tableOf(results.filter((result) => result.scenario === scenario.name));
+    const rows = tableRows(results.filter((result) => result.scenario === scenario.name));
     return `${scenario.name}\n${describeScenario(scenario)}.\n${columns(rows)}`;
   });
   const legend = [legendFor(seeds.length)];
   if (seeds.length < DOCUMENTED_SEEDS) {
     legend.push(`Few seeds give rough figures. The documented ones use --seeds ${DOCUMENTED_SEEDS}.`);
   }
-  return [...tables, legend.join('\n'), verdictOf(results).join('\n')].join('\n\n');
+  return [...tables, legend.join('\n'), summarySentences(results).join('\n')].join('\n\n');
 }
 
 export async function simulate(names: readonly string[], flags: SimulateFlags): Promise<void> {
@@ -71,7 +71,7 @@ export async function simulate(names: readonly string[], flags: SimulateFlags): 
     ...scenario,
     slots: slots ?? scenario.slots,
   }));
-  const instanceDays = sum(scenarios, (scenario) => instanceDaysOf(scenario, firstSeed));
+  const instanceDays = sum(scenarios, (scenario) => checkedInstanceDays(scenario, firstSeed));
   const seeds = range(firstSeed, firstSeed + (seedCount ?? defaultSeedsFor(instanceDays)));
   if (html !== false) checkWritable(html);
 
@@ -80,8 +80,8 @@ export async function simulate(names: readonly string[], flags: SimulateFlags): 
   const { show, close } = progressView();
   const comparison = await compare(scenarios, seeds, (tasks) => runOnThreads(tasks, rules, show)).finally(close);
   const { results } = comparison;
-  print(json, { seeds, results, totals: totalsOf(results) }, `\n${describe(comparison)}`);
+  print(json, { seeds, results, totals: totalByStrategy(results) }, `\n${describe(comparison)}`);
   if (html === false) return;
-  writeFileSync(html, await pageOf(comparison));
+  writeFileSync(html, await renderPage(comparison));
   console.error(printable(`\nThe timelines are in ${html}.`));
 }

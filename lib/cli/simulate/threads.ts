@@ -2,7 +2,7 @@ import { on } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { sort, sum } from 'd3-array';
-import type { Finding, Task } from '../../compare/comparison.ts';
+import type { Task, TrialReport } from '../../compare/comparison.ts';
 import { messageOf, SettingError } from '../../core/errors.ts';
 import { BUILT } from '../../local/built-files.ts';
 import type { ThreadMessage } from './thread.ts';
@@ -13,13 +13,13 @@ const MOST_THREADS = 16;
 const effortOf = ({ strategy, scenario }: Task): number =>
   (strategy === 'idlefence' ? 7 : 1) * (scenario.warmUpMs + scenario.durationMs);
 
-/** The findings, in the order of the tasks. They do not depend on the number of threads. */
+/** The reports, in the order of the tasks. They do not depend on the number of threads. */
 export async function runOnThreads(
   tasks: readonly Task[],
   rulesPath: string | undefined,
   onProgress: (share: number) => void,
-): Promise<Finding[]> {
-  const findings = new Array<Finding>(tasks.length);
+): Promise<TrialReport[]> {
+  const reports = new Array<TrialReport>(tasks.length);
   const allEffort = sum(tasks, effortOf);
   let effort = 0;
   // The longest first, so that no thread is left alone with one at the end.
@@ -32,7 +32,7 @@ export async function runOnThreads(
       thread.postMessage(task);
       for await (const [message] of on(thread, 'message') as AsyncIterable<[ThreadMessage]>) {
         if (typeof message !== 'number') {
-          findings[index] = message;
+          reports[index] = message;
           break;
         }
         effort += (message - share) * effortOf(task);
@@ -52,5 +52,5 @@ export async function runOnThreads(
   } finally {
     await Promise.all(threads.map((thread) => thread.on('error', () => {}).terminate()));
   }
-  return findings;
+  return reports;
 }

@@ -1,16 +1,16 @@
-// The ways in which spreadsheets write times and lengths. A column is read one way, from top to bottom.
+// The formats in which spreadsheets write times and lengths. All cells of a column must have the same format.
 import { DateTime, Duration } from 'luxon';
 import ms from 'ms';
 import { HOUR, MINUTE, SECOND } from '../core/timing.ts';
 
-export interface Reading {
-  /** The flag that chooses it, where another could apply too. */
+export interface CellFormat {
+  /** The flag that chooses this format, for a column that fits more than one. */
   readonly flag: string;
-  /** In milliseconds, or NaN. */
+  /** Returns milliseconds, or NaN if the text is not in this format. */
   read(text: string): number;
 }
 
-export interface Conventions {
+export interface CsvConventions {
   readonly dates?: 'day-first' | 'month-first';
   readonly decimal?: 'point' | 'comma';
 }
@@ -22,24 +22,24 @@ const UNITS: readonly (readonly [RegExp, number])[] = [
   [/\b(h|hrs?|hours?)$/, HOUR],
 ];
 
-/** @param head in lower-case words */
-export const unitOf = (head: string): number | undefined => UNITS.find(([pattern]) => pattern.test(head))?.[1];
+/** Returns the milliseconds in the unit that ends a column's heading, which is given as lower-case words. */
+export const parseUnit = (head: string): number | undefined => UNITS.find(([pattern]) => pattern.test(head))?.[1];
 
 const NUMBERS = {
   point: /^\+?(\d*|[1-9]\d{0,2}([,'’\s]\d{3})+)(\.\d+)?(e[+-]?\d+)?$/i,
   comma: /^\+?(\d*|[1-9]\d{0,2}([.'’\s]\d{3})+)(,\d+)?(e[+-]?\d+)?$/i,
 };
 
-function numberOf(text: string, decimal: keyof typeof NUMBERS): number {
+function parseNumber(text: string, decimal: keyof typeof NUMBERS): number {
   if (!NUMBERS[decimal].test(text)) return Number.NaN;
   const plain = decimal === 'point' ? text.replace(/[,'’\s]/g, '') : text.replace(/[.'’\s]/g, '').replace(',', '.');
   return Number.parseFloat(plain);
 }
 
-function numberReadings({ decimal }: Conventions, read: (number: number) => number): Reading[] {
+function numberFormats({ decimal }: CsvConventions, read: (number: number) => number): CellFormat[] {
   return (decimal ? [decimal] : (['point', 'comma'] as const)).map((mark) => ({
     flag: `--decimal ${mark}`,
-    read: (text) => read(numberOf(text, mark)),
+    read: (text) => read(parseNumber(text, mark)),
   }));
 }
 
@@ -50,8 +50,8 @@ function lengthWithUnit(text: string): number {
   return (/[a-z]$/i.test(text) ? ms(text as ms.StringValue) : undefined) ?? Number.NaN;
 }
 
-export function lengthReadings(unitMs: number | undefined, conventions: Conventions): Reading[] {
-  const numbers = unitMs ? numberReadings(conventions, (number) => number * unitMs) : [];
+export function lengthFormats(unitMs: number | undefined, conventions: CsvConventions): CellFormat[] {
+  const numbers = unitMs ? numberFormats(conventions, (number) => number * unitMs) : [];
   return [...numbers, { flag: '', read: lengthWithUnit }];
 }
 
@@ -63,7 +63,7 @@ const DAYS = {
   either: ['yyyy/M/d', 'd MMM yy', 'd-MMM-yy', 'd MMMM yy', 'MMM d yy', 'MMMM d yy'],
 };
 
-function formatReadings(days: readonly string[], flag: string): Reading[] {
+function dateFormats(days: readonly string[], flag: string): CellFormat[] {
   return days.map((day) => {
     const parsers = CLOCKS.map((clock) => DateTime.buildFormatParser(`${day} ${clock}`, UTC));
     function read(text: string): number {
@@ -78,22 +78,25 @@ function formatReadings(days: readonly string[], flag: string): Reading[] {
   });
 }
 
-/** From 2001 on, in seconds or in milliseconds. A spreadsheet's count of days is far smaller, and is not guessed at. */
+/**
+ * Reads a Unix time from 2001 on, in seconds or milliseconds. A spreadsheet's count of days is far smaller, and is
+ * refused.
+ */
 const unixTime = (number: number): number =>
   number >= 1e12 && number < 1e13 ? number : number >= 1e9 && number < 1e10 ? number * SECOND : Number.NaN;
 
-/** A time needs its date and its clock. */
+/** Reads an ISO 8601 time, which must have both a date and a time of day. */
 function isoTime(text: string): number {
   const iso = text.replace(/^(\S+) (?=\d)/, '$1T').replace(/ ?(UTC|GMT)$| (?=[+-]\d)/, '');
   return /^\d{4}.*T/.test(iso) ? DateTime.fromISO(iso, UTC).toMillis() : Number.NaN;
 }
 
-export function timeReadings(unitMs: number | undefined, conventions: Conventions): Reading[] {
+export function timeFormats(unitMs: number | undefined, conventions: CsvConventions): CellFormat[] {
   const orders = conventions.dates ? [conventions.dates] : (['day-first', 'month-first'] as const);
   return [
     { flag: '', read: isoTime },
-    ...numberReadings(conventions, (number) => (unitMs ? number * unitMs : unixTime(number))),
-    ...orders.flatMap((order) => formatReadings(DAYS[order], `--dates ${order}`)),
-    ...formatReadings(DAYS.either, ''),
+    ...numberFormats(conventions, (number) => (unitMs ? number * unitMs : unixTime(number))),
+    ...orders.flatMap((order) => dateFormats(DAYS[order], `--dates ${order}`)),
+    ...dateFormats(DAYS.either, ''),
   ];
 }

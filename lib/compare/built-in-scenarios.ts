@@ -2,8 +2,8 @@ import type { ScenarioFile } from './scenario.ts';
 
 const drop = { instances: 60, desired: 33 };
 
-/** Each lasts until the slowest strategy has had time to finish. */
-export const BUILT_IN: Readonly<Record<string, ScenarioFile>> = {
+/** The scenarios that `idlefence simulate` knows by name. Each lasts until the slowest strategy has finished. */
+export const BUILT_IN_SCENARIOS: Readonly<Record<string, ScenarioFile>> = {
   '3h-1-slot': { ...drop, slots: 1, jobs: { length: '3h', busySlots: 30 }, desired: 36, duration: '4h' },
   '3h-4-slots': { ...drop, slots: 4, jobs: { length: '3h', busySlots: 96 }, duration: '10h' },
   '30m-4-slots': { ...drop, slots: 4, jobs: { length: '30m', sigma: 0.6, busySlots: 96 }, duration: '4h' },
@@ -18,4 +18,4 @@ export const BUILT_IN: Readonly<Record<string, ScenarioFile>> = {
   },
 };
 
-export const DEFAULT_SCENARIOS: readonly string[] = Object.keys(BUILT_IN).slice(0, 4);
+export const DEFAULT_SCENARIOS: readonly string[] = Object.keys(BUILT_IN_SCENARIOS).slice(0, 4);
