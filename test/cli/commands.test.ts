@@ -3,7 +3,7 @@ import { Command } from 'commander';
 import { split } from 'shlex';
 import { describe, expect, test } from 'vitest';
 import { program } from '../../lib/cli/program.ts';
-import { finished } from '../local/cli.ts';
+import { finished } from '../support/cli.ts';
 import { scratchFolder } from '../support/processes.ts';
 
 /** All that they write is JSON lines. */

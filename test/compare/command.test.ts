@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { scenariosOf } from '../../lib/cli/simulate/inputs.ts';
 import { loadRules } from '../../lib/cli/simulate/rules.ts';
-import { finished } from '../local/cli.ts';
+import { finished } from '../support/cli.ts';
 import { ROOT } from '../support/processes.ts';
-import { compared, DROP } from './small.ts';
+import { compared, DROP } from '../support/small-comparison.ts';
 
 function folderWith(files, whenDone) {
   const folder = mkdtempSync(join(tmpdir(), 'idlefence-simulate-'));

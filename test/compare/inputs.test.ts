@@ -5,7 +5,7 @@ import { MAX_ROWS, parseJobs } from '../../lib/compare/jobs-csv.ts';
 import { checkedInstanceDays } from '../../lib/compare/workload.ts';
 import { SettingError } from '../../lib/core/errors.ts';
 import { HOUR } from '../../lib/core/timing.ts';
-import { DROP, scenarioOf } from './small.ts';
+import { DROP, scenarioOf } from '../support/small-comparison.ts';
 
 describe('a CSV of jobs', () => {
   const JOBS = [

@@ -6,7 +6,7 @@ import { summarizeTrials } from '../../lib/compare/results.ts';
 import { summarySentences } from '../../lib/compare/wording.ts';
 import { drawWorkload } from '../../lib/compare/workload.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { scenarioOf } from './small.ts';
+import { scenarioOf } from '../support/small-comparison.ts';
 
 const history = {
   workload: {

@@ -5,7 +5,7 @@ import { runTrial } from '../../lib/compare/trial.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
 import { minimumAge } from '../../lib/policy/rules/built-in.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
-import { compared, DROP, scenarioOf, trial } from './small.ts';
+import { compared, DROP, scenarioOf, trial } from '../support/small-comparison.ts';
 
 const HARMLESS = ['draining-hook', 'protection-and-hook', 'idlefence', 'oracle'];
 

@@ -27,12 +27,12 @@ import { POLICY_VARIABLE } from '../../lib/policy/settings.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
 import { aliasArnOf } from '../../lib/sim/group-services.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
-import { deploymentOf } from '../infra/deployment.ts';
-import { actionsIn } from '../infra/iam.ts';
-import { userStack } from '../infra/stacks.ts';
 import { useCloud } from '../support/cloud.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { actionsIn } from '../support/iam.ts';
 import { ROOT } from '../support/processes.ts';
 import { GROUP } from '../support/records.ts';
+import { userStack } from '../support/stacks.ts';
 
 const read = (path) => readFileSync(join(ROOT, path), 'utf8');
 const TABLES = read('docs/reference.md')

@@ -7,10 +7,10 @@ import { expect, test } from 'vitest';
 import { chooseStack } from '../../infra/app/choose-stack.ts';
 import { ALIAS, TABLE } from '../../lib/core/names.ts';
 import { envName } from '../../lib/core/spelling.ts';
-import { deploymentOf } from '../infra/deployment.ts';
-import { actionsIn, arnIn } from '../infra/iam.ts';
-import { newApp } from '../infra/stacks.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { actionsIn, arnIn } from '../support/iam.ts';
 import { ROOT, scratchFolder } from '../support/processes.ts';
+import { newApp } from '../support/stacks.ts';
 
 const FOLDER = join(ROOT, 'examples', 'terraform');
 const fleet = await convertFiles(FOLDER);

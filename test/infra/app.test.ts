@@ -4,10 +4,10 @@ import { describe, expect, test } from 'vitest';
 import { chooseStack } from '../../infra/app/choose-stack.ts';
 import { SettingError } from '../../lib/core/errors.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { actionsIn } from '../support/iam.ts';
 import { ROOT, scratchFolder, startNode } from '../support/processes.ts';
-import { deploymentOf } from './deployment.ts';
-import { actionsIn } from './iam.ts';
-import { newApp } from './stacks.ts';
+import { newApp } from '../support/stacks.ts';
 
 const deployed = (context) => deploymentOf(chooseStack(newApp(context)));
 

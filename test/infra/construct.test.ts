@@ -17,10 +17,10 @@ import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { Queue, QueueEncryption } from 'aws-cdk-lib/aws-sqs';
 import { describe, expect, test } from 'vitest';
 import { IdleFence } from '../../infra/index.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { actionsIn, allows, arnIn } from '../support/iam.ts';
 import { arnOf } from '../support/records.ts';
-import { deploymentOf } from './deployment.ts';
-import { actionsIn, allows, arnIn } from './iam.ts';
-import { MACHINE, newApp, ownHandler, roleFor, userStack } from './stacks.ts';
+import { MACHINE, newApp, ownHandler, roleFor, userStack } from '../support/stacks.ts';
 
 const deployed = (options, names) => deploymentOf(userStack(options).stack, names);
 const ALIAS = 'FencePolicyFunctionIdleFenceAlias';

@@ -4,8 +4,8 @@ import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { onDrainEvent } from '../../lib/custom-resources/empty-group.ts';
 import { withHold } from '../../lib/fence/transitions.ts';
 import { arnOf, eventOf, GROUP, holdOf } from '../support/records.ts';
+import { resourceEvent } from '../support/stack-servers.ts';
 import { down, world } from '../support/world.ts';
-import { resourceEvent } from './control-server.ts';
 
 /**
  * A group and its stack in virtual time. A terminated instance leaves the group a minute later. With `group.hook`, it

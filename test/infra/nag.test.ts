@@ -2,7 +2,7 @@ import { Validations } from 'aws-cdk-lib';
 import { AwsSolutionsChecks } from 'cdk-nag';
 import { expect, test } from 'vitest';
 import { chooseStack } from '../../infra/app/choose-stack.ts';
-import { newApp } from './stacks.ts';
+import { newApp } from '../support/stacks.ts';
 
 const RUNTIME = 'Node 24 is the long-term release that the bundles are built for and tested on.';
 

@@ -16,12 +16,12 @@ import { onServiceRoleEvent } from '../../lib/custom-resources/service-role.ts';
 import { withClaim } from '../../lib/fence/transitions.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
 import { useCloud } from '../support/cloud.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { actionsIn, arnIn, gate } from '../support/iam.ts';
 import { eventually, ROOT, startLambda, startNode, untilSound } from '../support/processes.ts';
 import { arnOf, eventOf, GROUP, many, recordOf } from '../support/records.ts';
-import { memberOf, resourceEvent, startControl } from './control-server.ts';
-import { deploymentOf } from './deployment.ts';
-import { actionsIn, arnIn, gate } from './iam.ts';
-import { newApp } from './stacks.ts';
+import { memberOf, resourceEvent, startControl } from '../support/stack-servers.ts';
+import { newApp } from '../support/stacks.ts';
 
 const newScene = useCloud();
 const stack = new FleetStack(newApp(), 'idlefence');

@@ -8,9 +8,9 @@ import { withLabels } from '../../lib/fence/transitions.ts';
 import { KEEP_MAKERS, PREFER_MAKERS } from '../../lib/policy/rules/built-in.ts';
 import { POLICY_VARIABLE, readPolicySettings } from '../../lib/policy/settings.ts';
 import * as policy from '../../lib/policy.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { launchTemplate, newApp, ownHandler, userStack } from '../support/stacks.ts';
 import { world } from '../support/world.ts';
-import { deploymentOf } from './deployment.ts';
-import { launchTemplate, newApp, ownHandler, userStack } from './stacks.ts';
 
 const { labelled, minimumAge, minimumIdleTime, newestInstance, oldestInstance, closestToNextInstanceHour } = cdk;
 

@@ -19,11 +19,11 @@ import { thresholdsFor } from '../faults/alarms.ts';
 import { DEFAULT_HOOK } from '../faults/plan.ts';
 import { refusal, startAutoScaling } from '../support/auto-scaling-server.ts';
 import { useCloud } from '../support/cloud.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { actionsIn, arnIn, gate } from '../support/iam.ts';
 import { serveModel } from '../support/model-server.ts';
 import { arnOf, GROUP, recordOf } from '../support/records.ts';
-import { deploymentOf } from './deployment.ts';
-import { actionsIn, arnIn, gate } from './iam.ts';
-import { newApp, userStack } from './stacks.ts';
+import { newApp, userStack } from '../support/stacks.ts';
 
 const newScene = useCloud();
 const ALIAS = arnIn('lambda', 'function:policy:idlefence');

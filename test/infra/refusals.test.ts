@@ -15,7 +15,7 @@ import { Architecture } from 'aws-cdk-lib/aws-lambda';
 import { Queue } from 'aws-cdk-lib/aws-sqs';
 import { expect, test } from 'vitest';
 import { IdleFence } from '../../infra/index.ts';
-import { launchTemplate, MACHINE, ownHandler, roleFor, userStack } from './stacks.ts';
+import { launchTemplate, MACHINE, ownHandler, roleFor, userStack } from '../support/stacks.ts';
 
 const worker = (props) => ({ fence: { worker: { command: ['job'], ...props } } });
 const withTemplate = (props) => ({ group: ({ stack }) => launchTemplate(stack, props), ...worker() });

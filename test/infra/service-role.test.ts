@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { onServiceRoleEvent } from '../../lib/custom-resources/service-role.ts';
+import { resourceEvent } from '../support/stack-servers.ts';
 import { denied, world } from '../support/world.ts';
-import { resourceEvent } from './control-server.ts';
 
 async function send(type, roles) {
   const w = world();

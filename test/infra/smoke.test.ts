@@ -8,13 +8,13 @@ import { loopbackEnvironment, loopbackSettings } from '../../lib/local/environme
 import { runSmoke } from '../smoke/scenario.ts';
 import { smokeStack } from '../smoke/stack.ts';
 import { useCloud } from '../support/cloud.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { gate } from '../support/iam.ts';
 import { CLI, eventually, scratchFolder, startLambda, startNode } from '../support/processes.ts';
 import { startProxy } from '../support/proxy.ts';
 import { arnOf, eventOf, GROUP } from '../support/records.ts';
-import { memberOf, startControl } from './control-server.ts';
-import { deploymentOf } from './deployment.ts';
-import { gate } from './iam.ts';
-import { newApp, scratch } from './stacks.ts';
+import { memberOf, startControl } from '../support/stack-servers.ts';
+import { newApp, scratch } from '../support/stacks.ts';
 
 const newScene = useCloud();
 const files = join(scratch, 'job');

@@ -19,12 +19,12 @@ import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import * as current from '../../infra/index.ts';
 import { handler } from '../../lambda/deployment.ts';
 import released from '../fixtures/released-stacks.json' with { type: 'json' };
+import { deploymentOf } from '../support/deployment.ts';
+import { arnIn, gate } from '../support/iam.ts';
 import { GROUP } from '../support/records.ts';
-import { hookOf, memberOf, resourceEvent, startControl } from './control-server.ts';
-import { deploymentOf } from './deployment.ts';
-import { arnIn, gate } from './iam.ts';
-import { MACHINE, newApp, scratch, userStack } from './stacks.ts';
-import { APPS, identitiesOf } from './upgrade-apps.ts';
+import { hookOf, memberOf, resourceEvent, startControl } from '../support/stack-servers.ts';
+import { MACHINE, newApp, scratch, userStack } from '../support/stacks.ts';
+import { APPS, identitiesOf } from '../support/upgrade-apps.ts';
 
 afterEach(() => vi.unstubAllEnvs());
 const ALIAS = arnIn('lambda', 'function:policy:idlefence');

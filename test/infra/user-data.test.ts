@@ -13,10 +13,10 @@ import { readSetting } from '../../lib/core/settings.ts';
 import { MINUTE, SECOND, UNKNOWN_GRACE_MS } from '../../lib/core/timing.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
 import { useCloud } from '../support/cloud.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { allows } from '../support/iam.ts';
 import { eventually, ROOT, scratchFolder } from '../support/processes.ts';
-import { deploymentOf } from './deployment.ts';
-import { allows } from './iam.ts';
-import { MACHINE, newApp, userStack } from './stacks.ts';
+import { MACHINE, newApp, userStack } from '../support/stacks.ts';
 
 const test = anyTest.runIf(process.platform === 'linux');
 const newScene = useCloud();

@@ -3,9 +3,9 @@ import { expect, test } from 'vitest';
 import { chooseStack } from '../../infra/app/choose-stack.ts';
 import { FLEET_METRICS, METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
-import { deploymentOf } from './deployment.ts';
-import { actionsIn } from './iam.ts';
-import { newApp, userStack } from './stacks.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { actionsIn } from '../support/iam.ts';
+import { newApp, userStack } from '../support/stacks.ts';
 
 const TOPIC = 'arn:aws:sns:us-east-1:123456789012:pager';
 const widgetsIn = (deployment) => JSON.parse(deployment.all('Dashboard')[0].Properties.DashboardBody).widgets;

@@ -2,8 +2,8 @@ import { stripVTControlCharacters } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { problemsOf } from '../../lib/local/demo.ts';
 import { liveView } from '../../lib/local/views.ts';
+import { finished, idlefence, usersOwnSettings } from '../support/cli.ts';
 import { eventually } from '../support/processes.ts';
-import { finished, idlefence, usersOwnSettings } from './cli.ts';
 
 const PATIENT = ['demo', '--time-limit', '4m'];
 

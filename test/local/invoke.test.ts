@@ -3,9 +3,9 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
 import { LocalLambda } from '../../lib/local/lambda.ts';
+import { finished, invoke } from '../support/cli.ts';
 import { useCloud } from '../support/cloud.ts';
 import { ROOT, scratchFolder } from '../support/processes.ts';
-import { finished, invoke } from './cli.ts';
 
 const EVENT = join(ROOT, 'test/fixtures/events/scale-in.json');
 const PASTED = join(ROOT, 'test/fixtures/events/pasted-from-docs.txt');

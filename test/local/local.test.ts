@@ -5,8 +5,8 @@ import { parseEnv } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { CAUSES } from '../../lib/core/names.ts';
 import { listen } from '../../lib/local/servers/emulators.ts';
+import { finished, idlefence, invoke, usersOwnSettings } from '../support/cli.ts';
 import { eventually, scratchFolder } from '../support/processes.ts';
-import { finished, idlefence, invoke, usersOwnSettings } from './cli.ts';
 
 async function startLocal(args, options) {
   const local = idlefence(['local', '--json', ...args], options);

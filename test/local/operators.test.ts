@@ -2,8 +2,8 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { autoScaling } from '../../lib/aws/auto-scaling.ts';
+import { finished, idlefence, usersOwnSettings } from '../support/cli.ts';
 import { eventually, scratchFolder } from '../support/processes.ts';
-import { finished, idlefence, usersOwnSettings } from './cli.ts';
 
 const cleanUps = [];
 const whenDone = (step) => cleanUps.unshift(step);

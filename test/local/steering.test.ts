@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { finished, idlefence, invoke } from '../support/cli.ts';
 import { scratchFolder } from '../support/processes.ts';
-import { finished, idlefence, invoke } from './cli.ts';
 
 const cleanUps = [];
 const whenDone = (step) => cleanUps.unshift(step);

@@ -4,11 +4,11 @@ import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { everyRange } from '../../lib/fence/index-keys.ts';
 import { seal, withClaim, withCordon } from '../../lib/fence/transitions.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
-import { fleet, HOOK, staged } from '../reconciler/rig.ts';
-import { A, B, scene } from '../scenarios/scene.ts';
+import { fleet, HOOK, staged } from '../support/reconciled-fleet.ts';
 import { many } from '../support/records.ts';
+import { A, B, scene } from '../support/scene.ts';
+import { statesOf, steering } from '../support/steered-fleet.ts';
 import { world } from '../support/world.ts';
-import { statesOf, steering } from './rig.ts';
 
 const startsOn = (s, id, since) => s.runs.filter((run) => run.instanceId === id && run.startedAt > since).length;
 const edit = (w, id, change) => w.change(id, (record) => seal(change(record, w.clock.now()), '', w.clock.now()));

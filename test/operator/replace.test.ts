@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { fleet, HOOK, RETAINING, staged } from '../reconciler/rig.ts';
-import { scene } from '../scenarios/scene.ts';
+import { fleet, HOOK, RETAINING, staged } from '../support/reconciled-fleet.ts';
 import { holdOf } from '../support/records.ts';
-import { statesOf, steering } from './rig.ts';
+import { scene } from '../support/scene.ts';
+import { statesOf, steering } from '../support/steered-fleet.ts';
 
 async function saturated(size) {
   const s = steering(scene());

@@ -3,7 +3,7 @@ import { ec2 } from '../../lib/aws/ec2.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
 import { modelActions } from '../../lib/local/servers/model-actions.ts';
 import { perform, startQueryServer } from '../../lib/local/servers/query-server.ts';
-import { staged } from './rig.ts';
+import { staged } from '../support/reconciled-fleet.ts';
 
 test('launch times are read through the SDK, and an instance that EC2 does not know is left out', async () => {
   const s = await staged([]);

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { fleet, RETAINING, staged } from './rig.ts';
+import { fleet, RETAINING, staged } from '../support/reconciled-fleet.ts';
 
 const idle = (count) => Array(count).fill('idle');
 const left = (s) => s.ids.filter((id) => s.stateOf(id) !== 'InService');

@@ -2,8 +2,8 @@ import { describe, expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { triggerOf } from '../../lib/reconciler/events.ts';
+import { fleet, HOOK, staged } from '../support/reconciled-fleet.ts';
 import { holdOf } from '../support/records.ts';
-import { fleet, HOOK, staged } from './rig.ts';
 
 const WAITING = 'Terminating:Wait';
 const hooked = (options, group) => fleet({ group: { terminationHook: HOOK, ...group }, ...options });

@@ -9,8 +9,8 @@ import { refusal, startAutoScaling } from '../support/auto-scaling-server.ts';
 import { useCloud } from '../support/cloud.ts';
 import { serveModel } from '../support/model-server.ts';
 import { ROOT, startNode } from '../support/processes.ts';
+import { HOOK } from '../support/reconciled-fleet.ts';
 import { GROUP } from '../support/records.ts';
-import { HOOK } from './rig.ts';
 
 const scene = useCloud();
 

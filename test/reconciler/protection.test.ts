@@ -4,8 +4,8 @@ import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { withClaim } from '../../lib/fence/transitions.ts';
 import { labelled } from '../../lib/policy/rules/built-in.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
-import { ZONES } from '../scenarios/scene.ts';
-import { fleet, HOOK, staged } from './rig.ts';
+import { fleet, HOOK, staged } from '../support/reconciled-fleet.ts';
+import { ZONES } from '../support/scene.ts';
 
 const guarded = (options, group) => fleet({ group: { newInstancesProtected: true, ...group }, ...options });
 const unprotected = (s) => s.group.inService.filter((one) => !one.protectedFromScaleIn).map(({ id }) => id);

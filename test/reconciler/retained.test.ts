@@ -2,8 +2,8 @@ import { describe, expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
+import { fleet, RETAINING, staged } from '../support/reconciled-fleet.ts';
 import { holdOf } from '../support/records.ts';
-import { fleet, RETAINING, staged } from './rig.ts';
 
 const RETAINED = 'Terminating:Retained';
 

@@ -4,8 +4,8 @@ import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, UNKNOWN_GRACE_MS } from '../../lib/core/timing.ts';
 import { defaultOrder, oldestLaunchTemplate } from '../../lib/policy/rules/built-in.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
+import { fleet, HOOK, RETAINING, staged } from '../support/reconciled-fleet.ts';
 import { holdOf } from '../support/records.ts';
-import { fleet, HOOK, RETAINING, staged } from './rig.ts';
 
 const idle = (count) => Array(count).fill('idle');
 

@@ -11,7 +11,7 @@ import { parseRequest } from '../../lib/policy/request.ts';
 import { invokeArguments, synthesize } from '../../scripts/sam/programs.ts';
 import { policyIn } from '../../scripts/sam/template.ts';
 import { judge } from '../../scripts/sam/verdict.ts';
-import { idlefence, usersOwnSettings } from '../local/cli.ts';
+import { idlefence, usersOwnSettings } from '../support/cli.ts';
 import { ROOT, scratchFolder, startNode } from '../support/processes.ts';
 import { pathWithStandIn } from './path.ts';
 

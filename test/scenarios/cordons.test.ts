@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { A, B, scene } from './scene.ts';
+import { A, B, scene } from '../support/scene.ts';
 
 const ONE_ZONE = { zones: [A] };
 const minutes = (...lengths) => lengths.map((length) => ({ jobs: [length * MINUTE] }));

@@ -4,7 +4,7 @@ import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
-import { HOOK } from '../reconciler/rig.ts';
+import { HOOK } from '../support/reconciled-fleet.ts';
 import { GROUP } from '../support/records.ts';
 import { world } from '../support/world.ts';
 

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { scene, ZONES } from './scene.ts';
+import { scene, ZONES } from '../support/scene.ts';
 
 const SLOW = { heartbeat: '1m' };
 const LAUNCH_FIRST = { minHealthyPercentage: 100, maxHealthyPercentage: 110 };

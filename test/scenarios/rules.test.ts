@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { labelled, minimumAge, minimumIdleTime, oldestInstance } from '../../lib/policy/rules/built-in.ts';
-import { A, scene } from './scene.ts';
+import { A, scene } from '../support/scene.ts';
 
 const group = { zones: [A] };
 

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { A, B, C, scene, ZONES } from './scene.ts';
+import { A, B, C, scene, ZONES } from '../support/scene.ts';
 
 const busy = (zone, lengthMs = 3 * HOUR) => ({ zone, jobs: [lengthMs] });
 const TWO_ZONES = { zones: [A, B] };

@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { idsOf, rig } from './auto-scaling-rig.ts';
+import { idsOf, rig } from '../support/model-group.ts';
 
 async function waiting(hook = {}, options = {}) {
   const terminationHook = { name: 'drain', heartbeatTimeoutMs: MINUTE, ...hook };

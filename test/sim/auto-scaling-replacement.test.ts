@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { allOffered, decline, idsOf, rig, START, wantedBy } from './auto-scaling-rig.ts';
+import { allOffered, decline, idsOf, rig, START, wantedBy } from '../support/model-group.ts';
 
 const DAY = 24 * HOUR;
 const causesOf = (calls) => calls.map(({ Cause }) => Cause);

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { allOffered, decline, idsOf, rig, START, wantedBy } from './auto-scaling-rig.ts';
+import { allOffered, decline, idsOf, rig, START, wantedBy } from '../support/model-group.ts';
 
 const times = (entries) => entries.map(({ at }) => at);
 const zonesOf = (event) => [...new Set(event.Instances.map((instance) => instance.AvailabilityZone))].sort();

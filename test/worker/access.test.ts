@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
 import { ledgerKey } from '../../lib/core/names.ts';
-import { deploymentOf } from '../infra/deployment.ts';
-import { allows, arnIn } from '../infra/iam.ts';
-import { userStack } from '../infra/stacks.ts';
+import { deploymentOf } from '../support/deployment.ts';
+import { allows, arnIn } from '../support/iam.ts';
 import { arnOf } from '../support/records.ts';
+import { userStack } from '../support/stacks.ts';
 
 test("an instance may read and write its own record and jobs' markers, and no other item", () => {
   const statements = deploymentOf(userStack({}).stack).statementsOf('WorkersInstanceRole');

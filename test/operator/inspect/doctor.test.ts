@@ -9,10 +9,10 @@ import { ROLE_ARN } from '../../../lib/local/environment.ts';
 import { invokeGrant, startFunctionServer } from '../../../lib/local/servers/function-server.ts';
 import { examine } from '../../../lib/operator/doctor/doctor.ts';
 import { aliasArnOf } from '../../../lib/sim/group-services.ts';
-import { HOOK } from '../../reconciler/rig.ts';
 import { useCloud } from '../../support/cloud.ts';
+import { observed } from '../../support/observed-fleet.ts';
+import { HOOK } from '../../support/reconciled-fleet.ts';
 import { holdOf } from '../../support/records.ts';
-import { observed } from './rig.ts';
 
 const scene = useCloud();
 

@@ -8,9 +8,9 @@ import { callPolicy } from '../../../lib/policy/call.ts';
 import { parseRequest } from '../../../lib/policy/request.ts';
 import { labelled, newestInstance } from '../../../lib/policy/rules/built-in.ts';
 import { readPolicySettings, writePolicyVariable } from '../../../lib/policy/settings.ts';
-import { HOOK } from '../../reconciler/rig.ts';
+import { observed } from '../../support/observed-fleet.ts';
+import { HOOK } from '../../support/reconciled-fleet.ts';
 import { holdOf } from '../../support/records.ts';
-import { observed } from './rig.ts';
 
 async function ask(s, index, { rules = {}, cause, group } = {}) {
   return explain(

@@ -3,9 +3,9 @@ import { statusText } from '../../../lib/cli/inspection-text.ts';
 import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
 import { snapshotOf } from '../../../lib/fleet/snapshot.ts';
 import { statusOf } from '../../../lib/operator/status.ts';
-import { HOOK } from '../../reconciler/rig.ts';
+import { observed } from '../../support/observed-fleet.ts';
+import { HOOK } from '../../support/reconciled-fleet.ts';
 import { holdOf } from '../../support/records.ts';
-import { observed } from './rig.ts';
 
 const look = async (s) => statusOf(await snapshotOf(await s.described(), s.observer), s.time.clock.now());
 

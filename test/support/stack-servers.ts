@@ -4,9 +4,9 @@ import { json } from 'node:stream/consumers';
 import { LOCAL_ACCOUNT } from '../../lib/local/environment.ts';
 import { listen } from '../../lib/local/servers/emulators.ts';
 import { queryListener, refusal } from '../../lib/local/servers/query-server.ts';
-import { GROUP } from '../support/records.ts';
 import { STACK_ID } from './deployment.ts';
 import { arnIn } from './iam.ts';
+import { GROUP } from './records.ts';
 
 const GROUP_ARN = arnIn('autoscaling', `autoScalingGroup:0:autoScalingGroupName/${GROUP}`);
 

@@ -1,5 +1,5 @@
 // The apps whose deployed resources an upgrade must not replace. Each takes the package's exports, so that the fixture
-// can be made from a released build: node test/infra/upgrade-apps.ts RELEASE/dist/cdk.cjs > test/fixtures/released-stacks.json
+// can be made from a released build: node test/support/upgrade-apps.ts RELEASE/dist/cdk.cjs > test/fixtures/released-stacks.json
 import { App, Duration, Stack } from 'aws-cdk-lib';
 import { Template } from 'aws-cdk-lib/assertions';
 import { AutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';

@@ -1,6 +1,6 @@
 // As much of IAM's evaluation as our policies use. Anything else throws, so that it cannot pass unexamined.
 import { LOCAL_ACCOUNT, LOCAL_REGION } from '../../lib/local/environment.ts';
-import { awsError } from '../support/proxy.ts';
+import { awsError } from './proxy.ts';
 
 const list = (value) => [value ?? []].flat();
 const like = (pattern, text) => new RegExp(`^${pattern.replace(/[^\w*]/g, '\\$&').replaceAll('*', '.*')}$`).test(text);

@@ -6,8 +6,8 @@ import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
-import { scene, ZONES } from '../scenarios/scene.ts';
-import { GROUP, recordOf } from '../support/records.ts';
+import { GROUP, recordOf } from './records.ts';
+import { scene, ZONES } from './scene.ts';
 
 export const HOOK = { name: 'idlefence', heartbeatTimeoutMs: 6 * MINUTE, defaultResult: 'CONTINUE' };
 /** As the construct sets it up by default. */

@@ -1,7 +1,7 @@
-import { ledgerKey } from '../../../lib/core/names.ts';
-import { placeholderRecord } from '../../../lib/fence/transitions.ts';
-import { autoScalingOf } from '../../../lib/sim/group-services.ts';
-import { staged } from '../../reconciler/rig.ts';
+import { ledgerKey } from '../../lib/core/names.ts';
+import { placeholderRecord } from '../../lib/fence/transitions.ts';
+import { autoScalingOf } from '../../lib/sim/group-services.ts';
+import { staged } from './reconciled-fleet.ts';
 
 /** A group with a policy that is never given the time to be called, and a store that cannot be written through. */
 export async function observed(states, options) {

@@ -9,7 +9,7 @@ import { Code, Function as LambdaFunction, Runtime } from 'aws-cdk-lib/aws-lambd
 import { Queue } from 'aws-cdk-lib/aws-sqs';
 import { afterAll } from 'vitest';
 import { IdleFence } from '../../infra/index.ts';
-import { ROOT } from '../support/processes.ts';
+import { ROOT } from './processes.ts';
 
 const FLAGS = JSON.parse(readFileSync(join(ROOT, 'cdk.json'), 'utf8')).context;
 export const scratch = mkdtempSync(join(tmpdir(), 'idlefence-cdk-'));

@@ -1,7 +1,7 @@
 // Fleets on the model of Auto Scaling, for scenarios of hours. Assertions rest on the model's ground truth.
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { Cluster } from '../support/cluster.ts';
+import { Cluster } from './cluster.ts';
 
 export const ZONES = ['us-east-1a', 'us-east-1b', 'us-east-1c'];
 export const [A, B, C] = ZONES;

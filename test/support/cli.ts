@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import { scan } from '../../lib/host/process/proc.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
 import { listen } from '../../lib/local/servers/emulators.ts';
-import { CLI, eventually, startNode } from '../support/processes.ts';
+import { CLI, eventually, startNode } from './processes.ts';
 
 /** Starts the built CLI. `family` lists it and all that it started, where the system can tell. */
 export function idlefence(args, { whenDone, cwd, env, input } = {}) {
