@@ -21,6 +21,11 @@ export function isTransient(error: unknown): boolean {
   return error instanceof ServiceError && error.fault === 'unavailable';
 }
 
+/** Whether trying again may help. AWS at times denies a request, and accepts the same request a moment later. */
+export function mayPass(error: unknown): boolean {
+  return isTransient(error) || (error instanceof ServiceError && error.fault === 'denied');
+}
+
 /** The text of whatever was thrown. Match on this, and log `messageOf`. */
 export function wholeMessageOf(error: unknown): string {
   try {

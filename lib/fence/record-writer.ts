@@ -1,7 +1,6 @@
 import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
-import { ServiceError } from '../core/errors.ts';
+import { mayPass, ServiceError } from '../core/errors.ts';
 import type { Store } from '../core/ports.ts';
-import { mayPass } from '../worker/patience.ts';
 import { readOne } from '../worker/read-one.ts';
 import type { InstanceRecord } from './record.ts';
 import { seal } from './transitions.ts';

@@ -7,6 +7,9 @@ export const RECORD_VERSION = 1;
 /** The key of a job's marker starts with this. Workers may write such items, besides their own record. */
 export const MARKER_PREFIX = 'job:';
 
+/** Whether this is the key of an instance's record, and not of a group's item or a job's marker. */
+export const isInstanceKey = (key: string): boolean => key.startsWith('arn:');
+
 /** A pid alone can be reused, so a process is also named by its start, in clock ticks since boot. */
 export interface ProcessName {
   readonly pid: number;

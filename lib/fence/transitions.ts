@@ -1,18 +1,19 @@
 // Every change to a record. Each is pure, keeps the fields that it does not know, and is stored by one swap.
 
-import { type Cause, DRAIN_CAUSE, type OwnCause } from '../core/names.ts';
-import { ENDLESS_LEASE_MS, LONGEST_PASS_OVER_MS, RECORD_TTL_MS, SECOND, SHORT_LEASE_MS } from '../core/timing.ts';
-import { listingOf } from './index-keys.ts';
+import type { Cause, OwnCause } from '../core/names.ts';
 import {
-  type Claim,
-  type Cordon,
-  type Hold,
-  type Identity,
-  type InstanceRecord,
-  isHeld,
-  type Labels,
-  RECORD_VERSION,
-} from './record.ts';
+  ENDLESS_LEASE_MS,
+  LONG_LEASE_MS,
+  LONGEST_PASS_OVER_MS,
+  RECORD_TTL_MS,
+  SECOND,
+  SHORT_LEASE_MS,
+} from '../core/timing.ts';
+import { cordonToStore, withoutOnTerminate } from './annotations.ts';
+import { listingOf } from './index-keys.ts';
+import { type Claim, type Hold, type Identity, type InstanceRecord, isHeld, RECORD_VERSION } from './record.ts';
+
+export { withCordon, withFailing, withLabels, withOnTerminate as withFarewell, withoutCordon } from './annotations.ts';
 
 export function heartbeat(
   record: InstanceRecord | undefined,
@@ -38,47 +39,9 @@ export function placeholderRecord(
   return { ...heartbeat(undefined, identity, now, 0), silentAt: 0 };
 }
 
-export const isPlaceholder = ({ instanceType }: InstanceRecord): boolean => instanceType === 'unknown';
-
-/** Sets or removes one worker's entry, and drops those of workers that have fallen silent. Follows a `heartbeat`. */
-function byWorker<Entry extends { readonly silentAt: number }>(
-  { heartbeatAt }: InstanceRecord,
-  entries: Readonly<Record<string, Entry>> | undefined,
-  workerId: string,
-  own: Entry | undefined,
-): Record<string, Entry> | undefined {
-  if (!entries && !own) return undefined;
-  const others = Object.entries(entries ?? {}).filter(
-    ([id, { silentAt }]) => id !== workerId && silentAt > heartbeatAt,
-  );
-  return own || others.length > 0 ? { ...Object.fromEntries(others), ...(own && { [workerId]: own }) } : undefined;
-}
-
-export function withLabels(record: InstanceRecord, workerId: string, values: Labels): InstanceRecord {
-  const own = Object.keys(values).length > 0 ? { values, silentAt: record.silentAt } : undefined;
-  return { ...record, labels: byWorker(record, record.labels, workerId, own) };
-}
-
-export function withFarewell(
-  record: InstanceRecord,
-  workerId: string,
-  due: boolean,
-  stalls: readonly string[] = [],
-): InstanceRecord {
-  const own = due ? { silentAt: record.silentAt, ...(stalls.length > 0 && { stalls }) } : undefined;
-  return { ...record, farewells: byWorker(record, record.farewells, workerId, own) };
-}
-
-/** @param since when the worker began to fail its jobs from `source`, or nothing if it is not failing. */
-export function withFailing(
-  record: InstanceRecord,
-  workerId: string,
-  source: string,
-  since: number | undefined,
-): InstanceRecord {
-  const own = since === undefined ? undefined : { since, source, silentAt: record.silentAt };
-  return { ...record, failing: byWorker(record, record.failing, workerId, own) };
-}
+/** No worker has written this record yet. The type alone does not show it, since metadata can leave that out too. */
+export const isPlaceholder = ({ instanceType, launchedAt }: InstanceRecord): boolean =>
+  instanceType === 'unknown' && launchedAt === 0;
 
 /** Rule 2. A claimed record comes back as it is. */
 export function withHold(record: InstanceRecord, holdId: string, hold: Hold): InstanceRecord {
@@ -105,15 +68,31 @@ export function withoutHold(record: InstanceRecord, holdId: string): InstanceRec
   return { ...record, holds };
 }
 
-/** Rules 1 and 5: makes the claim, or renews it. A held record cannot be claimed. */
+/**
+ * Rule 4: erases every hold of an instance that EC2 reports as stopped or terminated. EC2's word says nothing about a
+ * later revision, which a restarted instance may have written, so such a record comes back as it is.
+ * @param revision the revision that was read before EC2 was asked
+ */
+export function withoutHoldsOfStopped(record: InstanceRecord, revision: string): InstanceRecord {
+  return record.revision === revision ? withoutHoldsByForce(record) : record;
+}
+
+/** Rule 4's one exception, `replace --force`: erases every hold on the operator's word. Running jobs will be killed. */
+export function withoutHoldsByForce(record: InstanceRecord): InstanceRecord {
+  return { ...withoutOnTerminate(record), holds: {} };
+}
+
+export interface ClaimTerms {
+  readonly cause: Cause | OwnCause;
+  readonly leaseMs: number;
+  /** Auto Scaling did not suggest this instance. */
+  readonly unsuggested?: boolean;
+}
+
+/** Rules 1 and 5: makes the claim, or renews it. It declines for a record with a hold. */
 export function withClaim(
   record: InstanceRecord,
-  answer: {
-    readonly id: string;
-    readonly cause: Cause | OwnCause;
-    readonly leaseMs: number;
-    readonly unsuggested?: boolean;
-  },
+  answer: ClaimTerms & { readonly id: string },
   now: number,
 ): InstanceRecord | undefined {
   if (isHeld(record)) return undefined;
@@ -151,32 +130,20 @@ export function withoutClaim(record: InstanceRecord, claimId: string, now: numbe
   return { ...unclaimed, passedOver: { ...record.passedOver, times, until, cause: claim.cause } };
 }
 
-/** Makes or renews a cordon. A claimed instance takes no jobs anyway. */
-export function withCordon(record: InstanceRecord, cordon: Cordon): InstanceRecord | undefined {
-  return record.claim ? undefined : { ...record, cordon };
-}
-
-/** Withdraws this cordon or lets it lapse, and no later one. */
-export function withoutCordon(record: InstanceRecord, cordonId: string): InstanceRecord {
-  return record.cordon?.id === cordonId ? { ...record, cordon: undefined } : record;
-}
-
-/** A drain shows as a cordon that never lapses. It is back in the very write that ends a claim or another cordon. */
-function cordonOf({ claim, cordon, drain }: InstanceRecord): Cordon | undefined {
-  if (cordon && cordon.cause !== DRAIN_CAUSE) return cordon;
-  if (claim || !drain) return undefined;
-  return {
-    ...cordon,
-    id: `drain-${drain.since}`,
-    cause: DRAIN_CAUSE,
-    leaseMs: ENDLESS_LEASE_MS,
-    renewedAt: drain.since,
-  };
+/**
+ * Rule 5: gives an ordinary lease to a claim that lifted protection. This is the only change that shortens a lease. It is
+ * for when central protection has been switched off, since no reconciler would then end the claim. The new id makes the
+ * instance count the whole lease from now.
+ */
+export function withOrdinaryLease(record: InstanceRecord, claimId: string, newId: string): InstanceRecord {
+  const { claim } = record;
+  if (claim?.id !== claimId || !liftsProtection(claim)) return record;
+  return { ...record, claim: { ...claim, id: newId, leaseMs: LONG_LEASE_MS } };
 }
 
 /** The last step before every swap: a new revision, and the fields that follow from the others. */
 export function seal(changed: InstanceRecord, revision: string, now: number): InstanceRecord {
-  const record = { ...changed, cordon: cordonOf(changed) };
+  const record = { ...changed, cordon: cordonToStore(changed) };
   const held = isHeld(record);
   return {
     ...record,

@@ -1,16 +1,11 @@
 // How long a worker goes on trying a call that fails.
 import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
-import { isTransient, ServiceError } from '../core/errors.ts';
+import { isTransient, mayPass } from '../core/errors.ts';
 import { SECOND } from '../core/timing.ts';
 
 /** A refusal that has lasted this long is taken for a missing permission. */
 const PASSING_REFUSAL_MS = 5 * SECOND;
 const QUICK_TRIES = 3;
-
-/** AWS at times denies a request, and accepts the same request a moment later. */
-export function mayPass(error: unknown): boolean {
-  return isTransient(error) || (error instanceof ServiceError && error.fault === 'denied');
-}
 
 export interface Limits {
   /** For a service that cannot be reached, from the first try. */

@@ -34,7 +34,7 @@ export const OTHER_BREAKS = [
   {
     name: 'give-up-when-denied',
     breach: 'dead-lettered',
-    file: 'lib/worker/patience.ts',
+    file: 'lib/core/errors.ts',
     kept: "error.fault === 'denied'",
     broken: 'false',
   },
