@@ -1,24 +1,15 @@
 import { type Duration, Fn, Token, Tokenization } from 'aws-cdk-lib';
 import type { Construct } from 'constructs';
 import { quote } from 'shlex';
-import { readSetting, type SettingName } from '../../lib/core/settings.ts';
+import { readSetting, settingNames } from '../../lib/core/settings.ts';
+import { WORKER_SETTINGS } from '../../lib/core/settings-table.ts';
 import { envName } from '../../lib/core/spelling.ts';
 import { checked, refuse } from '../checks/synth.ts';
-import type { WorkerProps } from './worker-props.ts';
+import type { SettingProps, WorkerProps } from './worker-props.ts';
 
-type Setting = Exclude<keyof WorkerProps, 'command' | 'program' | 'files' | 'environment'>;
+type Setting = keyof SettingProps;
 
-const KINDS = {
-  concurrency: 'plain',
-  jobTimeout: 'duration',
-  stopGrace: 'duration',
-  retryDelay: 'duration',
-  visibility: 'duration',
-  heartbeat: 'duration',
-  pollWait: 'duration',
-  labels: 'labels',
-  cleanup: 'plain',
-} as const satisfies Record<Setting, string> & Partial<Record<SettingName, string>>;
+const SETTING_PROPS = settingNames(WORKER_SETTINGS).filter((name) => 'prop' in WORKER_SETTINGS[name]);
 
 export function millisecondsOf(scope: Construct, name: string, duration: Duration): number {
   if (typeof duration?.toMilliseconds !== 'function' || duration.isUnresolved()) {
@@ -38,15 +29,16 @@ function labelsText(scope: Construct, given: unknown): string {
 }
 
 function textOf(scope: Construct, name: Setting, value: unknown): string {
-  if (KINDS[name] === 'duration') return `${millisecondsOf(scope, `worker.${name}`, value as Duration) / 1000}s`;
-  return KINDS[name] === 'labels' ? labelsText(scope, value) : `${value}`;
+  if (WORKER_SETTINGS[name].placeholder === 'duration')
+    return `${millisecondsOf(scope, `worker.${name}`, value as Duration) / 1000}s`;
+  return name === 'labels' ? labelsText(scope, value) : `${value}`;
 }
 
 /** The worker's settings as variables, checked as the worker will check them. */
-function settingsOf(scope: Construct, given: Pick<WorkerProps, Setting>): Record<string, string> {
+function settingsOf(scope: Construct, given: SettingProps): Record<string, string> {
   const variables: Record<string, string> = {};
   for (const [name, value] of Object.entries(given) as [Setting, unknown][]) {
-    if (!Object.hasOwn(KINDS, name)) refuse(scope, `There is no prop worker.${name}.`);
+    if (!SETTING_PROPS.includes(name)) refuse(scope, `There is no prop worker.${name}.`);
     if (value === undefined) continue;
     const text = textOf(scope, name, value);
     if (!Token.isUnresolved(value)) checked(scope, () => readSetting(name, text, {}));
@@ -71,7 +63,7 @@ export function startScript(scope: Construct, props: WorkerProps, fixed: Readonl
     refuse(scope, "Give either worker.command or worker.program, as a list of words such as ['bash', 'job.sh'].");
   }
   if (command && !fixed[envName('queueUrl')]) refuse(scope, 'worker.command takes its jobs from a queue. Give queue.');
-  const reserved = ['table', 'queueUrl', 'group', ...Object.keys(KINDS)].map(envName);
+  const reserved = ['table', 'queueUrl', 'group', ...SETTING_PROPS].map(envName);
   for (const [name, value] of Object.entries(environment)) {
     if (reserved.includes(name))
       refuse(scope, `The fence sets ${name} from its props. Remove it from worker.environment.`);

@@ -1,11 +1,12 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
-import type { FenceOptions } from '../core/settings.ts';
+import { type FenceOptions, readFenceSettings, readSetting, settingNames } from '../core/settings.ts';
+import { DEFAULT_SOCKET, FENCE_SETTINGS } from '../core/settings-table.ts';
 import type { TableHoldKeeper } from '../fence/table-hold-keeper.ts';
-import { DEFAULT_SOCKET } from '../host/agent/protocol.ts';
-import { command, setting } from './command.ts';
-import { occupy, withFenceOptions } from './instance-options.ts';
+import { command } from './command.ts';
+import { runOnInstance } from './instance-options.ts';
 import { leaveProcessOneToShell } from './process-one.ts';
+import { withSettings } from './setting-option.ts';
 
 interface AgentOptions extends FenceOptions {
   readonly socket?: string;
@@ -15,15 +16,15 @@ interface AgentOptions extends FenceOptions {
 
 export function agentCommand(): Command {
   const summary = 'heartbeat for this instance, and serve holds to other programs over a local socket';
-  return withFenceOptions(command('agent', summary, 'idlefence agent --table fence --socket-group celery'))
-    .addOption(setting('socket', 'path', `where to listen (default: ${DEFAULT_SOCKET})`))
-    .addOption(setting('socketGroup', 'name', "the Unix group that may connect (default: only the agent's user)"))
+  const base = command('agent', summary, 'idlefence agent --table fence --socket-group celery');
+  // The agent keeps its clients' holds in the record, so it has no protection mode.
+  const withTable = settingNames(FENCE_SETTINGS).filter((name) => name !== 'mode' && name !== 'hook');
+  return withSettings(base, [...withTable, 'onTerminate', 'socket', 'socketGroup'])
     .hook('preAction', leaveProcessOneToShell)
     .action(agent);
 }
 
 async function agent({ socket, socketGroup, onTerminate, ...options }: AgentOptions): Promise<void> {
-  const { readFenceSettings, readSetting } = await import('../core/settings.ts');
   const { AGENT_SOURCE, agentApi } = await import('../host/agent/api.ts');
   const { ClientHolds } = await import('../host/agent/client-holds.ts');
   const { outlastClients } = await import('../host/agent/last-clients.ts');
@@ -33,16 +34,16 @@ async function agent({ socket, socketGroup, onTerminate, ...options }: AgentOpti
   const group = readSetting('socketGroup', socketGroup, process.env);
   const settings = readFenceSettings({ ...options, mode: 'table' }, process.env);
 
-  await occupy(settings, onTerminate, (occupant) =>
-    runRealFence(occupant, AGENT_SOURCE, async (guard, services) => {
+  await runOnInstance(settings, onTerminate, (thisProcess) =>
+    runRealFence(thisProcess, AGENT_SOURCE, async (guard, services) => {
       const guests = new ClientHolds(guard as TableHoldKeeper, services);
       const api = agentApi(guard as TableHoldKeeper, guests, services);
       // Takes over the holds of an earlier agent's clients.
       await guard.sync();
-      const server = await listenPrivately(path, group, api, occupant.log);
-      occupant.log({ level: 'info', event: 'started', message: `Serving holds at ${path}.` });
-      if (!occupant.draining.aborted) await once(occupant.draining, 'abort');
-      await outlastClients(guard, occupant);
+      const server = await listenPrivately(path, group, api, thisProcess.log);
+      thisProcess.log({ level: 'info', event: 'started', message: `Serving holds at ${path}.` });
+      if (!thisProcess.draining.aborted) await once(thisProcess.draining, 'abort');
+      await outlastClients(guard, thisProcess);
       // Otherwise its clients' holds stay in the record, for the next agent.
       server.close().closeAllConnections();
       guests.hangUp();

@@ -1,11 +1,13 @@
 import type { Command } from 'commander';
+import { readSetting } from '../core/settings.ts';
+import { DEFAULT_SOCKET } from '../core/settings-table.ts';
 import { printable } from '../core/text.ts';
-import { DEFAULT_SOCKET } from '../host/agent/protocol.ts';
-import { command, jsonOption, setting } from './command.ts';
+import { command, jsonOption } from './command.ts';
 import { checkCommand } from './instance-options.ts';
 import { leaveProcessOneToShell } from './process-one.ts';
+import { settingOption } from './setting-option.ts';
 
-interface HoldOptions {
+interface HoldFlags {
   readonly socket?: string;
   readonly name?: string;
   readonly service?: boolean;
@@ -20,10 +22,10 @@ export function holdCommand(): Command {
     .usage('[options] -- CMD [ARG...]')
     .argument('<CMD...>', 'the command, run with no shell')
     .passThroughOptions()
-    .addOption(setting('socket', 'path', `where the agent listens (default: ${DEFAULT_SOCKET})`))
+    .addOption(settingOption('socket'))
     .option('--name <name>', "what the record calls this hold (default: the command's name)")
     .option('--service', 'stop the command when the instance is to leave, and start it again if it stays')
-    .addOption(setting('drainSignal', 'signal', 'with --service: what makes it finish and exit (default: SIGTERM)'))
+    .addOption(settingOption('drainSignal', 'with --service: what makes it finish and exit (default: SIGTERM)'))
     .option('--despite-cordon', 'run on a cordoned instance too, for work that has been accepted already')
     .addOption(jsonOption())
     .addHelpText(
@@ -34,9 +36,8 @@ export function holdCommand(): Command {
     .action(hold);
 }
 
-async function hold(words: string[], options: HoldOptions): Promise<void> {
+async function hold(words: string[], options: HoldFlags): Promise<void> {
   const { systemRuntime } = await import('../aws/runtime.ts');
-  const { readSetting } = await import('../core/settings.ts');
   const { standardStreams } = await import('../host/process/standard-streams.ts');
   const { HeldCommand } = await import('../host/agent/hold-command.ts');
   await checkCommand(words[0]);

@@ -1,29 +1,16 @@
 // What the commands that run on an instance have in common.
-import type { Command } from 'commander';
 import { SettingError } from '../core/errors.ts';
-import type { FenceSettings } from '../core/settings.ts';
+import { type FenceSettings, readSetting } from '../core/settings.ts';
 import type { ProcessOptions } from '../host/wiring.ts';
 import type { Stop } from '../worker/work.ts';
-import { setting, tableOption } from './command.ts';
 
-export function withFenceOptions(command: Command): Command {
-  return command
-    .addOption(tableOption())
-    .addOption(setting('group', 'name', "the Auto Scaling group (default: from the instance's tags)"))
-    .addOption(setting('heartbeat', 'duration', 'the longest time between heartbeats (default: 20s)'))
-    .addOption(setting('labels', 'key=value,...', "labels for the policy's keep and prefer rules"))
-    .addOption(setting('cleanup', 'script', 'a shell command that ends what runs $IDLEFENCE_RUN_PREFIX* left behind'))
-    .addOption(setting('onTerminate', 'script', 'a shell command that the termination hook waits for, after the jobs'));
-}
-
-/** Runs `use` with this process as its instance's occupant, which drains on the usual signals. */
-export async function occupy<Settings extends FenceSettings>(
+/** Sets up this process's output and `--on-terminate`, and runs `use`, which the usual signals tell to drain. */
+export async function runOnInstance<Settings extends FenceSettings>(
   settings: Settings,
   onTerminate: string | undefined,
-  use: (occupant: ProcessOptions<Settings> & Stop) => Promise<void>,
+  use: (thisProcess: ProcessOptions<Settings> & Stop) => Promise<void>,
 ): Promise<void> {
   const { systemRuntime } = await import('../aws/runtime.ts');
-  const { readSetting } = await import('../core/settings.ts');
   const { JobPipes } = await import('../host/process/job-pipes.ts');
   const { holdIdFor } = await import('../fence/recovery.ts');
   const { shellOnTerminate } = await import('../host/process/shell.ts');

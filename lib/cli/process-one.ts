@@ -1,4 +1,4 @@
-/** Runs its arguments with its own stdin, passes signals on, and exits with their status. */
+/** This script runs its arguments with its own stdin, passes signals on, and exits with their status. */
 const INIT = `
 exec 3<&0
 "$@" <&3 3<&- &

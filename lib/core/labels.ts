@@ -1,5 +1,7 @@
 import * as v from 'valibot';
 
+export type Labels = Readonly<Record<string, string>>;
+
 /** Labels are written with every heartbeat, and DynamoDB charges by the kilobyte. */
 export const MOST_LABELS = 10;
 

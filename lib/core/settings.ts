@@ -1,226 +1,103 @@
+// Reads and checks the settings of settings-table.ts. An option wins over its environment variable.
 import * as v from 'valibot';
-import type { Labels } from '../fence/record.ts';
-import { type Duration, durationSchema } from './duration.ts';
 import { SettingError } from './errors.ts';
-import { labelsSchema, labelValue } from './labels.ts';
+import { FENCE_SETTINGS, type QUEUE_SETTINGS, SETTINGS, type Setting, WORKER_SETTINGS } from './settings-table.ts';
 import { envName, flagOf } from './spelling.ts';
 
-/** Each setting falls back on its environment twin: `queueUrl` on `IDLEFENCE_QUEUE_URL`, and so on. */
-export interface FenceOptions {
-  /** The name of the DynamoDB table. Required, unless `mode` is `protection`. */
-  readonly table?: string;
-  /** The name of the Auto Scaling group. @default the instance's `aws:autoscaling:groupName` tag */
-  readonly group?: string;
-  /** The longest time between two heartbeats. @default '20s' */
-  readonly heartbeat?: Duration;
-  /** Labels for the policy's `keep` and `prefer` rules. As text: `key=value,other=value`. @default none */
-  readonly labels?: Labels | string;
-  /** A shell command that ends whatever the runs named `$IDLEFENCE_RUN_PREFIX...` have left running. */
-  readonly cleanup?: string;
-  /** `protection` holds by the instance's own scale-in protection, with no table: one process an instance. @default 'table' */
-  readonly mode?: 'table' | 'protection';
-  /** With `protection`: the name of the termination hook to extend and complete. @default none */
-  readonly hook?: string;
-}
-
-export interface WorkerOptions extends FenceOptions {
-  /** The URL of the SQS queue. Required. */
-  readonly queueUrl?: string;
-  /** How many jobs run at once. @default 1 */
-  readonly concurrency?: number;
-  /** A job that runs for longer is aborted and retried. @default no limit */
-  readonly jobTimeout?: Duration;
-  /** How long an aborted job has to end. @default '30s' */
-  readonly stopGrace?: Duration;
-  /** The wait before a failed job's first retry. It doubles each time. @default '10s' */
-  readonly retryDelay?: Duration;
-  /** How long a message is hidden at first. @default the queue's visibility timeout, within 10s to 15m */
-  readonly visibility?: Duration;
-  /** The length of a long poll. Keep it the same on all workers of a queue. @default '20s' */
-  readonly pollWait?: Duration;
-}
-
-export interface FenceSettings {
-  /** Absent where the hold is scale-in protection. */
-  readonly table?: string;
-  readonly hook?: string;
-  readonly group?: string;
-  readonly heartbeatMs: number;
-  readonly labels?: Labels;
-  readonly cleanup?: string;
-}
-
-export interface WorkerSettings extends FenceSettings {
-  readonly queueUrl: string;
-  readonly concurrency: number;
-  readonly jobTimeoutMs?: number;
-  readonly stopGraceMs: number;
-  readonly retryDelayMs: number;
-  readonly visibilityMs?: number;
-  readonly pollWaitMs: number;
-}
+export { DEFAULT_GIVE_UP_AFTER } from './settings-table.ts';
 
 export type Environment = Readonly<Record<string, string | undefined>>;
+export type SettingName = keyof typeof SETTINGS;
+type Entry<Name extends SettingName> = (typeof SETTINGS)[Name];
 
-const text = (pattern: RegExp, problem: string): v.GenericSchema<string> =>
-  v.pipe(v.string(problem), v.trim(), v.regex(pattern, problem));
+/** A setting as it is read. It can be undefined only if it has no default and is not required. */
+type Value<Name extends SettingName> =
+  | v.InferOutput<Entry<Name>['schema']>
+  | (Entry<Name> extends { default: unknown } | { required: true } ? never : undefined);
 
-const COUNT = 'must be a whole number from 1 to 1000';
-const count = v.pipe(
-  v.union([v.number(), v.pipe(v.string(), v.trim(), v.digits(COUNT), v.transform(Number))], COUNT),
-  v.integer(COUNT),
-  v.minValue(1, COUNT),
-  v.maxValue(1000, COUNT),
-);
-
-/** A key with no value is a label too. */
-function splitLabels(given: unknown): unknown {
-  if (typeof given !== 'string') return given;
-  const pairs = given.split(',').filter((pair) => pair.trim());
-  return Object.fromEntries(
-    pairs.map((pair) => pair.split(/=(.*)/s)).map(([key = '', value = '']) => [key.trim(), value.trim()]),
-  );
-}
-
-const script = v.optional(text(/\S/, 'must be a shell command'));
-
-const offByDefault = v.optional(v.pipe(v.unknown(), v.parseBoolean(undefined, 'must be true or false')), false);
-
-export const DEFAULT_GIVE_UP_AFTER = '30m';
-
-const DRAIN_SIGNALS = ['SIGUSR1', 'SIGUSR2', 'SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM'] as const;
-
-const FENCE_SCHEMAS = {
-  table: text(/^(arn:[\w-]+:dynamodb:[\w-]+:\d{12}:table\/)?[\w.-]{3,255}$/, 'must be the name of a DynamoDB table'),
-  group: v.optional(text(/^[^:]{1,255}$/, 'must be the name of an Auto Scaling group')),
-  heartbeat: v.optional(durationSchema('100ms', '1m'), '20s'),
-  labels: v.optional(v.pipe(v.unknown(), v.transform(splitLabels), labelsSchema(labelValue))),
-  cleanup: script,
-  mode: v.optional(v.picklist(['table', 'protection'], 'must be "table" or "protection"'), 'table'),
-  hook: v.optional(text(/^[\w/-]{1,255}$/, 'must be the name of a lifecycle hook')),
-} satisfies Record<keyof FenceOptions, v.GenericSchema>;
-
-const WORKER_SCHEMAS = {
-  ...FENCE_SCHEMAS,
-  queueUrl: text(
-    /^https?:\/\/[^/\s]+\/\S*\/[\w-]{1,80}(\.fifo)?$/,
-    'must be the URL of a queue, such as https://sqs.us-east-1.amazonaws.com/123456789012/jobs',
-  ),
-  concurrency: v.optional(count, 1),
-  jobTimeout: v.optional(durationSchema('100ms', '14d')),
-  stopGrace: v.optional(durationSchema('0s', '1h'), '30s'),
-  retryDelay: v.optional(durationSchema('0s', '1h'), '10s'),
-  visibility: v.optional(durationSchema('2s', '11h')),
-  pollWait: v.optional(durationSchema('1s', '20s'), '20s'),
-} satisfies Record<keyof WorkerOptions, v.GenericSchema>;
-
-const SCHEMAS = {
-  ...WORKER_SCHEMAS,
-  onTerminate: script,
-  socket: v.optional(
-    v.pipe(text(/^[^\0]+$/, 'must be a path'), v.maxBytes(103, 'must be a path of 103 bytes at most')),
-  ),
-  socketGroup: v.optional(text(/^[\w.$-]+$/, 'must be the name or number of a Unix group')),
-  drainSignal: v.optional(
-    v.pipe(
-      v.string(),
-      v.toUpperCase(),
-      v.transform((name) => (name.startsWith('SIG') ? name : `SIG${name}`)),
-      v.picklist(DRAIN_SIGNALS, `must be one of ${DRAIN_SIGNALS.join(', ')}`),
-    ),
-  ),
-  longestJob: v.optional(durationSchema('1ms', '48h'), '12h'),
-  centralProtection: offByDefault,
-  shadow: offByDefault,
-  giveUpAfter: v.optional(
-    v.lazy((given) => (given === 'never' ? v.literal('never') : durationSchema('10m', '6d'))),
-    DEFAULT_GIVE_UP_AFTER,
-  ),
-  workerInstalled: offByDefault,
-  keepRetained: offByDefault,
-  aliasArn: v.optional(
-    text(
-      /^arn:[\w-]+:lambda:[\w-]+:\d{12}:function:[\w-]{1,64}(:[\w-]{1,128})?$/,
-      'must be the whole ARN of a Lambda alias, version or function, and not of $LATEST',
-    ),
-  ),
+/** The options that a user may give for a part of the table. */
+type Options<Table extends Record<string, Setting>> = {
+  readonly [Name in keyof Table]?: v.InferInput<Table[Name]['schema']>;
 };
 
-export type SettingName = keyof typeof SCHEMAS;
+/** A duration's field carries its unit: `heartbeat` is read into `heartbeatMs`. */
+type Field<Name extends SettingName> = Entry<Name> extends { placeholder: 'duration' } ? `${Name}Ms` : Name;
+type Fields<Names extends SettingName> = {
+  readonly [Name in Names as undefined extends Value<Name> ? never : Field<Name>]: Value<Name>;
+} & { readonly [Name in Names as undefined extends Value<Name> ? Field<Name> : never]?: Value<Name> };
 
-export const SETTING_NAMES = Object.keys(SCHEMAS) as SettingName[];
+/** Each option falls back on its environment variable: `queueUrl` on `IDLEFENCE_QUEUE_URL`, and so on. */
+export interface FenceOptions extends Options<typeof FENCE_SETTINGS> {}
+export interface WorkerOptions extends FenceOptions, Options<typeof QUEUE_SETTINGS> {}
 
-/** A setting under all its names, for a message. */
+export interface FenceSettings extends Fields<Exclude<keyof FenceOptions, 'table' | 'mode'>> {
+  /** Absent with `mode: 'protection'`. */
+  readonly table?: string;
+}
+export interface WorkerSettings extends FenceSettings, Fields<keyof typeof QUEUE_SETTINGS> {}
+
+export const settingNames = <Table extends object>(table: Table): (keyof Table & SettingName)[] =>
+  Object.keys(table) as (keyof Table & SettingName)[];
+
+export const SETTING_NAMES = settingNames(SETTINGS);
+
+/** Names a setting as an option, a flag and a variable, for a message. */
 export const describeSetting = (name: SettingName): string => `${name} (${flagOf(name)}, ${envName(name)})`;
 
 const missing = (name: SettingName): SettingError =>
   new SettingError(`The setting ${describeSetting(name)} is missing.`);
 
-/** An empty environment variable counts as unset, as it does for the AWS SDK. */
+/** Reads one setting. An empty environment variable counts as unset, as it does for the AWS SDK. */
 export function readSetting<Name extends SettingName>(
   name: Name,
   given: unknown,
   environment: Environment,
-): v.InferOutput<(typeof SCHEMAS)[Name]> {
-  const value = given ?? (environment[envName(name)] || undefined);
-  const result = v.safeParse(SCHEMAS[name], value, { abortPipeEarly: true });
-  if (result.success) return result.output;
-  if (value === undefined) throw missing(name);
+): Value<Name> {
+  const setting: Setting = SETTINGS[name];
+  const value = given ?? (environment[envName(name)] || setting.default);
+  if (value === undefined && setting.required) throw missing(name);
+  const result = v.safeParse(v.optional(setting.schema), value, { abortPipeEarly: true });
+  if (result.success) return result.output as Value<Name>;
   const shown = JSON.stringify(v.is(v.object({}), value) ? value : String(value)).slice(0, 200);
   throw new SettingError(`The setting ${describeSetting(name)} ${result.issues[0].message}, but is ${shown}.`);
 }
 
-/** For a setting that is optional elsewhere. */
+/** Reads a setting that this caller needs, although it is optional elsewhere. */
 export function requireSetting<Name extends SettingName>(
   name: Name,
   given: unknown,
   environment: Environment,
-): NonNullable<v.InferOutput<(typeof SCHEMAS)[Name]>> {
+): NonNullable<Value<Name>> {
   const value = readSetting(name, given, environment);
   if (value === undefined) throw missing(name);
-  return value;
+  return value as NonNullable<Value<Name>>;
 }
 
-function refuseStrays(options: object, known: object): void {
-  const stray = Object.keys(options).find((name) => !Object.hasOwn(known, name));
-  if (stray) throw new SettingError(`There is no setting "${stray}". The settings: ${Object.keys(known).join(', ')}.`);
-}
+function readAll(names: readonly (keyof WorkerOptions)[], options: WorkerOptions, environment: Environment): unknown {
+  const stray = Object.keys(options).find((name) => !names.includes(name as keyof WorkerOptions));
+  if (stray) throw new SettingError(`There is no setting "${stray}". The settings: ${names.join(', ')}.`);
 
-export function readFenceSettings(
-  options: FenceOptions,
-  environment: Environment,
-  known: object = FENCE_SCHEMAS,
-): FenceSettings {
-  refuseStrays(options, known);
-  const read = <Name extends keyof FenceOptions>(name: Name) => readSetting(name, options[name], environment);
-  const protects = read('mode') === 'protection';
-  // Each is what a person would set who believes that the other mode is on.
-  const misfit = protects ? 'table' : 'hook';
-  if (options[misfit] ?? environment[envName(misfit)]) {
+  const mode = readSetting('mode', options.mode, environment);
+  // Someone who gives this setting believes that the other mode is on.
+  const unused = mode === 'protection' ? 'table' : 'hook';
+  if (options[unused] ?? environment[envName(unused)]) {
     throw new SettingError(
-      `The setting ${describeSetting(misfit)} has no use while ${describeSetting('mode')} is "${read('mode')}".`,
+      `The setting ${describeSetting(unused)} has no use while ${describeSetting('mode')} is "${mode}".`,
     );
   }
-  return {
-    table: protects ? undefined : read('table'),
-    hook: read('hook'),
-    group: read('group'),
-    heartbeatMs: read('heartbeat'),
-    labels: read('labels'),
-    cleanup: read('cleanup'),
-  };
+  const fields = names
+    .filter((name) => name !== 'mode' && name !== unused)
+    .map((name) => [
+      SETTINGS[name].placeholder === 'duration' ? `${name}Ms` : name,
+      readSetting(name, options[name], environment),
+    ]);
+  return Object.fromEntries(fields);
+}
+
+export function readFenceSettings(options: FenceOptions, environment: Environment): FenceSettings {
+  return readAll(settingNames(FENCE_SETTINGS), options, environment) as FenceSettings;
 }
 
 export function readWorkerSettings(options: WorkerOptions, environment: Environment): WorkerSettings {
-  const read = <Name extends keyof WorkerOptions>(name: Name) => readSetting(name, options[name], environment);
-  return {
-    ...readFenceSettings(options, environment, WORKER_SCHEMAS),
-    queueUrl: read('queueUrl'),
-    concurrency: read('concurrency'),
-    jobTimeoutMs: read('jobTimeout'),
-    stopGraceMs: read('stopGrace'),
-    retryDelayMs: read('retryDelay'),
-    visibilityMs: read('visibility'),
-    pollWaitMs: read('pollWait'),
-  };
+  return readAll(settingNames(WORKER_SETTINGS), options, environment) as WorkerSettings;
 }

@@ -15,7 +15,7 @@ test('the defaults set no limit on a job', () => {
   });
 });
 
-test('an option wins over its twin, and an empty twin is unset', () => {
+test('an option wins over its environment variable, and an empty variable is unset', () => {
   const environment = { IDLEFENCE_CONCURRENCY: ' 4 ', IDLEFENCE_JOB_TIMEOUT: '1h', IDLEFENCE_GROUP: '' };
   expect(readWorkerSettings({ ...required, jobTimeout: '1.5 Hours' }, environment)).toMatchObject({
     concurrency: 4,

@@ -1,7 +1,6 @@
 // The agent's socket speaks HTTP, so that any language's standard library, or curl, is a client.
 import type { Notice } from '../../worker/notice.ts';
 
-export const DEFAULT_SOCKET = '/run/idlefence/agent.sock';
 export const LONGEST_WAIT_MS = 60_000;
 
 /** The body of `PUT /holds/ID`. */
