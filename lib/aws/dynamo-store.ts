@@ -14,7 +14,6 @@ import type { Store } from '../core/ports.ts';
 import { type Reading, readRecord } from '../fence/record.ts';
 import { connections } from './connections.ts';
 import { call, doneUnless } from './faults.ts';
-import { senderOf } from './sender.ts';
 
 type Item = Record<string, AttributeValue>;
 
@@ -41,7 +40,7 @@ const conditionHeld = (write: Promise<unknown>): Promise<boolean> =>
 
 export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOptions): Store {
   // Rule 3: callers retry, because each attempt must be built from their state at that moment.
-  const send = senderOf(new DynamoDBClient({ ...connections(), ...config, maxAttempts: 1, cacheMiddleware: true }));
+  const client = new DynamoDBClient({ ...connections(), ...config, maxAttempts: 1 });
   const on = (action: string): string => `dynamodb:${action} on table ${table}`;
 
   return {
@@ -49,7 +48,7 @@ export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOpt
       const command = new BatchGetItemCommand({
         RequestItems: { [table]: { Keys: arns.map(keyOf), ConsistentRead: true } },
       });
-      const reply = await call(on('BatchGetItem'), timeoutMs, (options) => send(command, options), signal);
+      const reply = await call(on('BatchGetItem'), timeoutMs, (options) => client.send(command, options), signal);
       const found = Object.values(reply.Responses ?? {}).flat();
       const items = new Map(found.map((item) => [arnOf(item), item]));
       const skipped = new Set(Object.values(reply.UnprocessedKeys ?? {}).flatMap(({ Keys = [] }) => Keys.map(arnOf)));
@@ -74,7 +73,7 @@ export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOpt
               ExpressionAttributeValues: { ':expected': { S: expected }, ':own': { S: next.revision } },
             }),
       });
-      return call(on('PutItem'), timeoutMs, (options) => conditionHeld(send(command, options)), signal);
+      return call(on('PutItem'), timeoutMs, (options) => conditionHeld(client.send(command, options)), signal);
     },
 
     remove(arn, expected, signal) {
@@ -85,7 +84,7 @@ export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOpt
         ExpressionAttributeNames: { '#key': TABLE.key },
         ExpressionAttributeValues: { ':expected': { S: expected } },
       });
-      return call(on('DeleteItem'), timeoutMs, (options) => conditionHeld(send(command, options)), signal);
+      return call(on('DeleteItem'), timeoutMs, (options) => conditionHeld(client.send(command, options)), signal);
     },
 
     async list({ lane, from, to, backwards }, limit, signal) {
@@ -99,7 +98,7 @@ export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOpt
         ScanIndexForward: !backwards,
         Limit: limit,
       });
-      const reply = await call(on('Query'), timeoutMs, (options) => send(command, options), signal);
+      const reply = await call(on('Query'), timeoutMs, (options) => client.send(command, options), signal);
       return {
         entries: (reply.Items ?? []).map((item) => ({ arn: arnOf(item), position: item[sortKey]?.S ?? '' })),
         more: reply.LastEvaluatedKey !== undefined,

@@ -2,22 +2,20 @@ import {
   ChangeMessageVisibilityCommand,
   DeleteMessageBatchCommand,
   GetQueueAttributesCommand,
-  type MessageAttributeValue,
   ReceiveMessageCommand,
   SendMessageCommand,
   SQSClient,
   type SQSClientConfig,
-  type Message as SqsMessage,
 } from '@aws-sdk/client-sqs';
 import DataLoader from 'dataloader';
 import { ServiceError, wholeMessageOf } from '../core/errors.ts';
-import type { Job, Message, MessageAttribute, Queue } from '../core/ports.ts';
+import type { Job, Queue } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { readNote, withNoteInAttribute, withNoteInTraceHeader } from './copy-note.ts';
 import { call, nameOf } from './faults.ts';
 import { endpointProviderFor, queueHostOf } from './queue-endpoint.ts';
-import { type SendOptions, senderOf } from './sender.ts';
+import { parseReceivedMessages, toSqsMessage } from './sqs-messages.ts';
 
 const TIMEOUT_MS = 5 * SECOND;
 /** Longer than for other calls: messages in a reply that we gave up on stay hidden. */
@@ -29,44 +27,6 @@ const CAPPED = /Total VisibilityTimeout/i;
 
 const seconds = (durationMs: number): number => Math.ceil(durationMs / SECOND);
 
-function mapValues<From, To>(record: Readonly<Record<string, From>>, map: (value: From) => To): Record<string, To> {
-  return Object.fromEntries(Object.entries(record).map(([name, value]) => [name, map(value)]));
-}
-
-/** A message as SQS sends it, with its bytes in base64. */
-interface WireMessage extends Omit<SqsMessage, 'MessageAttributes'> {
-  readonly MessageAttributes?: Record<string, { DataType?: string; StringValue?: string; BinaryValue?: string }>;
-}
-
-function fromSqs({
-  MessageId = '',
-  Body = '',
-  ReceiptHandle = '',
-  Attributes,
-  MessageAttributes,
-}: WireMessage): Message {
-  return {
-    receipt: ReceiptHandle,
-    job: {
-      id: MessageId,
-      body: Body,
-      attempt: Number(Attributes?.ApproximateReceiveCount ?? 1),
-      sentAt: Number(Attributes?.SentTimestamp ?? 0),
-      groupId: Attributes?.MessageGroupId,
-      traceHeader: Attributes?.AWSTraceHeader,
-      attributes: mapValues(MessageAttributes ?? {}, ({ DataType = 'String', StringValue, BinaryValue }) => ({
-        type: DataType,
-        // A copy, since a Buffer can be a window on memory that holds other things.
-        value: BinaryValue ? new Uint8Array(Buffer.from(BinaryValue, 'base64')) : (StringValue ?? ''),
-      })),
-    },
-  };
-}
-
-function toSqs({ type, value }: MessageAttribute): MessageAttributeValue {
-  return typeof value === 'string' ? { DataType: type, StringValue: value } : { DataType: type, BinaryValue: value };
-}
-
 export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue {
   const host = queueHostOf(queueUrl);
   const client = new SQSClient({
@@ -76,12 +36,10 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
     region: host.region ?? config.region,
     useQueueUrlAsEndpoint: false,
     maxAttempts: 1,
-    cacheMiddleware: true,
     // TLS already shows that a body is whole, and a host in FIPS mode has no MD5.
     md5: false,
   });
   client.config.endpointProvider = endpointProviderFor(host, client.config.endpointProvider);
-  const send = senderOf(client);
   const queue = { QueueUrl: queueUrl };
   const queueName = queueUrl.slice(queueUrl.lastIndexOf('/') + 1);
   const on = (action: string): string => `sqs:${action} on ${queueUrl}`;
@@ -89,7 +47,7 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
   async function deleteBatch(receipts: readonly string[]): Promise<(undefined | Error)[]> {
     const Entries = receipts.map((ReceiptHandle, index) => ({ Id: String(index), ReceiptHandle }));
     const command = new DeleteMessageBatchCommand({ ...queue, Entries });
-    const { Failed } = await call(on('DeleteMessage'), TIMEOUT_MS, (options) => send(command, options));
+    const { Failed } = await call(on('DeleteMessage'), TIMEOUT_MS, (options) => client.send(command, options));
     return Entries.map(({ Id }) => {
       const failure = Failed?.find((entry) => entry.Id === Id);
       if (!failure) return undefined;
@@ -103,24 +61,15 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
   const descriptions = new DataLoader(
     async (callers: readonly string[]) => {
       const command = new GetQueueAttributesCommand({ ...queue, AttributeNames: ['All'] });
-      const reply = await call(on('GetQueueAttributes'), TIMEOUT_MS, (options) => send(command, options));
+      const reply = await call(on('GetQueueAttributes'), TIMEOUT_MS, (options) => client.send(command, options));
       return callers.map(() => reply);
     },
     { cache: false, batchScheduleFn: (dispatch) => setTimeout(dispatch, GATHERING_MS) },
   );
 
   async function sendJob(job: Job, delayMs: number): Promise<void> {
-    const command = new SendMessageCommand({
-      ...queue,
-      MessageBody: job.body,
-      DelaySeconds: seconds(delayMs),
-      MessageGroupId: job.groupId,
-      MessageAttributes: mapValues(job.attributes, toSqs),
-      MessageSystemAttributes: job.traceHeader
-        ? { AWSTraceHeader: toSqs({ type: 'String', value: job.traceHeader }) }
-        : undefined,
-    });
-    await call(on('SendMessage'), TIMEOUT_MS, (options) => send(command, options));
+    const command = new SendMessageCommand({ ...queue, ...toSqsMessage(job), DelaySeconds: seconds(delayMs) });
+    await call(on('SendMessage'), TIMEOUT_MS, (options) => client.send(command, options));
   }
 
   return {
@@ -149,15 +98,9 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
         MessageSystemAttributeNames: ['ApproximateReceiveCount', 'SentTimestamp', 'MessageGroupId', 'AWSTraceHeader'],
         MessageAttributeNames: ['All'],
       });
-      // The SDK's parser loses the value of an attribute named `__proto__`, and fails the whole reply for one value
-      // whose base64 it does not like. So the reply is parsed here.
-      let messages: readonly WireMessage[] = [];
-      const takeReply: SendOptions['takeReply'] = (text) => {
-        messages = JSON.parse(text || '{}').Messages ?? [];
-      };
-      const timeoutMs = waitMs + RECEIVE_MARGIN_MS;
-      await call(on('ReceiveMessage'), timeoutMs, (options) => send(command, Object.assign(options, { takeReply })));
-      return messages.map((message) => readNote(fromSqs(message), queueName));
+      const messages = parseReceivedMessages(command);
+      await call(on('ReceiveMessage'), waitMs + RECEIVE_MARGIN_MS, (options) => client.send(command, options));
+      return messages.map((message) => readNote(message, queueName));
     },
 
     hide({ receipt }, forMs) {
@@ -168,7 +111,7 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
       });
       return call(on('ChangeMessageVisibility'), TIMEOUT_MS, async (options) => {
         try {
-          await send(command, options);
+          await client.send(command, options);
           return 'hidden';
         } catch (error) {
           const text = `${nameOf(error)} ${wholeMessageOf(error)}`;

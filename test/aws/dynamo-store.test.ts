@@ -21,7 +21,7 @@ async function silentTable() {
   return ask;
 }
 
-test('cancelling a request closes its connection, and no other that shares its middleware', async () => {
+test('cancelling a request closes its connection, and no other', async () => {
   const ask = await silentTable();
   const [first, second, third] = [await ask('a'), await ask('b'), await ask('c')];
   const closed = once(second.response, 'close');
