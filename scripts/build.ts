@@ -1,8 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import { cpSync, readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { type BuildOptions, type BuildResult, build as esbuild, type Metafile, type Plugin } from 'esbuild';
-import { common, standalone } from './bundling.ts';
+import { type BuildOptions, type BuildResult, build as esbuild, type Metafile } from 'esbuild';
+import { common, library, standalone } from './bundling.ts';
+import { withEmulators, withoutEmulators } from './emulators.ts';
 import { writeNotices } from './notices.ts';
 
 // Keep to what Node 20 has: prepare.mjs runs this on whichever Node npm uses.
@@ -41,21 +42,8 @@ async function buildWorker(): Promise<void> {
   });
   // Embedded as text, so that the thread survives a user's own bundler.
   const define = { THREAD_SOURCE: JSON.stringify(thread.outputFiles?.[0]?.text) };
-  await build({ ...common, entryPoints: ['lib/worker.ts'], outdir: 'dist', packages: 'external', define });
+  await build({ ...library, entryPoints: ['lib/worker.ts'], outdir: 'dist', define });
 }
-
-/** An instance has no node_modules, so the commands that embed servers or start threads say what they need. */
-const withoutServers: Plugin = {
-  name: 'without-servers',
-  setup(bundler) {
-    const contents = "module.exports = {}; throw new Error('This command needs the npm package idlefence.');";
-    bundler.onResolve({ filter: /^(dynalite|fauxqs|\.\/simulate\/run\.ts)$/ }, ({ path }) => ({
-      path,
-      namespace: 'absent',
-    }));
-    bundler.onLoad({ filter: /./, namespace: 'absent' }, () => ({ contents }));
-  },
-};
 
 cpSync('infra/instance', 'dist/instance', { recursive: true });
 
@@ -75,15 +63,15 @@ await Promise.all([
     },
     outdir: 'dist/cli',
     splitting: true,
-    external: ['dynalite', 'fauxqs'],
+    plugins: [withEmulators, ...standalone.plugins],
   }),
-  build({ ...common, entryPoints: ['lib/policy.ts', 'lib/testing.ts'], outdir: 'dist', packages: 'external' }),
+  build({ ...library, entryPoints: ['lib/policy.ts', 'lib/testing.ts'], outdir: 'dist' }),
   buildWorker(),
   build({
     ...standalone,
     entryPoints: ['lib/cli/idlefence.ts'],
     outdir: 'dist/instance',
-    plugins: [...standalone.plugins, withoutServers],
+    plugins: [...standalone.plugins, withoutEmulators],
   }),
   // CommonJS, as the CDK is, which both kinds of app can load.
   build({

@@ -1,6 +1,9 @@
+import { readFileSync } from 'node:fs';
 import { isBuiltin } from 'node:module';
 import { join } from 'node:path';
 import type { BuildOptions, Plugin } from 'esbuild';
+
+const ROOT = join(import.meta.dirname, '..');
 
 export const common = {
   bundle: true,
@@ -27,7 +30,7 @@ const lazyBuiltIns: Plugin = {
   },
 };
 
-const FOR_SDK = join(import.meta.dirname, '..', 'lib', 'aws', 'for-sdk');
+const FOR_SDK = join(ROOT, 'lib', 'aws', 'for-sdk');
 
 /**
  * The SDK's credential providers take no option for how they connect or read files. They would use a proxy for instance
@@ -44,7 +47,18 @@ const sdkBuiltIns: Plugin = {
   },
 };
 
-/** Carries its dependencies, so that it starts fast and runs wherever it is copied. */
+/**
+ * Options for a module that users import. It contains every package but the few in `dependencies`, which its types
+ * refer to. So a worker does not install the packages of the policy's Lambda. Users may bundle it again, as CommonJS
+ * too, so it must need neither `require` nor `import.meta`.
+ */
+export const library = {
+  ...common,
+  mainFields: ['module', 'main'],
+  external: Object.keys(JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8')).dependencies),
+} satisfies BuildOptions;
+
+/** Options for a program that contains all its packages, so that it starts fast and runs wherever it is copied. */
 export const standalone = {
   ...common,
   minify: true,

@@ -36,7 +36,7 @@ test('the bundles import only what is installed with them, and only the construc
     imports.filter(({ path }) => !path.startsWith('.') && !isBuiltin(path)).map(({ path }) => [file, packageOf(path)]),
   );
   function available(file) {
-    if (/^dist\/(lambda|instance)\//.test(file)) return {};
+    if (/^dist\/(lambda|instance|cli)\//.test(file)) return {};
     return file === 'dist/cdk.cjs' ? manifest.peerDependencies : manifest.dependencies;
   }
   expect(imports).toContainEqual(['dist/cdk.cjs', 'aws-cdk-lib']);
@@ -54,7 +54,13 @@ test('each folder of bundles has the licences of the code in them', () => {
   for (const folder of ['dist/cli', 'dist/instance']) {
     expect(read(folder, NOTICES)).toContain(read('node_modules/commander/LICENSE').trim());
   }
+  for (const name of ['dynalite', 'fauxqs', 'fastify']) {
+    expect(read('dist/cli', NOTICES)).toContain(read('node_modules', name, 'LICENSE').trim());
+    expect(read('dist/instance', NOTICES)).not.toContain(name);
+  }
+  expect(read('dist/cli', NOTICES)).toMatch(/^lazy .* \(MIT\)\n-+\nAuthor: [^@]*Permission is hereby granted/m);
   expect(read('dist', NOTICES)).toContain(read('node_modules/shlex/LICENSE').trim());
+  expect(read('dist', NOTICES)).toMatch(/^@middy\/core /m);
   const policy = read('dist/lambda/termination-policy', NOTICES);
   expect(policy).toMatch(/^@middy\/core .*\n-+\nCopyright [^@]*Permission is hereby granted/m);
   expect(policy).not.toContain('commander');

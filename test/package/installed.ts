@@ -1,13 +1,16 @@
 // `npm run test:package`: installs the package outside the checkout, as its users do. It needs the npm registry.
-import { execFile } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { cpSync, existsSync, globSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
+import { invoke } from '../support/cli.ts';
 import { useCloud } from '../support/cloud.ts';
-import { ROOT, scratchFolder } from '../support/processes.ts';
+import { ROOT, scratchFolder, startLambda, untilSound, watch } from '../support/processes.ts';
+import { eventOf } from '../support/records.ts';
+import { DROP } from '../support/small-comparison.ts';
 
 const scene = useCloud();
 const scratch = scratchFolder(afterAll);
@@ -86,9 +89,15 @@ test('`npm pack` and a git URL install the same files', () => {
   expect(digests(app)).toEqual(digests(worker));
 });
 
-test('a worker does not install the CDK', () => {
-  const cdkIn = (project) => globSync('**/node_modules/{aws-cdk-lib,aws-cdk,constructs}', { cwd: project });
-  expect([cdkIn(worker), cdkIn(app).length]).toEqual([[], 2]);
+test('a worker installs two libraries and their types, with no emulator, native module or install script', () => {
+  const { packages } = JSON.parse(readFileSync(join(worker, 'package-lock.json'), 'utf8'));
+  const usersOwn = ['', 'node_modules/@types/node', 'node_modules/undici-types'];
+  const installed = Object.keys(packages).filter((path) => !usersOwn.includes(path));
+  expect(installed).toEqual(
+    ['@types/aws-lambda', '@types/ms', 'idlefence', 'ms', 'valibot'].map((name) => `node_modules/${name}`),
+  );
+  expect(installed.filter((path) => packages[path].hasInstallScript)).toEqual([]);
+  expect(globSync('**/{*.node,binding.gyp}', { cwd: worker })).toEqual([]);
 });
 
 describe.concurrent.for([
@@ -126,6 +135,41 @@ describe.concurrent.for([
     writeFileSync(join(project, `${module}.json`), JSON.stringify(config));
     expect(await run(project, [tool('tsc'), '--project', `${module}.json`])).toBe('');
   });
+});
+
+test('`idlefence invoke` answers with the idle instance of `idlefence local`', async () => {
+  const bin = join(worker, 'node_modules', '.bin', 'idlefence');
+  const args = ['local', '--json', '--idle', '1', '--busy', '1'];
+  const local = watch(spawn(bin, args, { cwd: worker, env: { ...process.env, PATH } }), onTestFinished);
+  const { instances, events } = JSON.parse(await local.printed(/^{/));
+  const InstanceIDs = instances.filter(({ state }) => state === 'idle').map(({ id }) => id);
+  expect(InstanceIDs).toHaveLength(1);
+  const { status, out } = await invoke([events.SCALE_IN], { cwd: worker, cli: bin });
+  expect([status, JSON.parse(out)]).toEqual([0, { InstanceIDs }]);
+  local.child.kill('SIGINT');
+  await local.closed;
+  expect(local.err.filter((line) => /warning/i.test(line))).toEqual([]);
+});
+
+test('`idlefence simulate` compares the strategies and writes its page', async () => {
+  writeFileSync(join(worker, 'drop.json'), JSON.stringify(DROP));
+  const table = await run(worker, ['npx', '--no', 'idlefence', 'simulate', 'drop.json', '--seeds', '1']);
+  expect(table).toMatch(/^ +idlefence +0 +0 +\d/m);
+  expect(globSync('*.html', { cwd: worker })).toHaveLength(1);
+});
+
+// The CDK's NodejsFunction bundles as CommonJS by default, where `import.meta` is empty. As ESM there is no `require`.
+test.for(['cjs', 'esm'])("a user's own policy claims an idle instance after it is bundled as %s", async (format) => {
+  const file = join(worker, `policy.${format === 'esm' ? 'mjs' : 'cjs'}`);
+  const source = "import { createHandler } from 'idlefence/policy'; export const handler = createHandler();";
+  writeFileSync(join(worker, 'own-policy.mjs'), source);
+  const flags = ['--bundle', '--platform=node', `--format=${format}`, `--outfile=${file}`];
+  await run(worker, [tool('esbuild'), 'own-policy.mjs', ...flags]);
+  const s = await scene();
+  const instances = [{ id: 'i-idle' }, { id: 'i-busy', state: 'busy' }];
+  await s.seed(instances);
+  const policy = startLambda({ ...s.environment(), IDLEFENCE_TABLE: s.table }, onTestFinished, file);
+  expect((await untilSound(policy, eventOf(instances, 2))).answer).toEqual({ InstanceIDs: ['i-idle'] });
 });
 
 test("a user's worker runs a job", async () => {

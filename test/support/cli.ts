@@ -6,9 +6,9 @@ import { listen } from '../../lib/local/servers/emulators.ts';
 import { CLI, eventually, startNode } from './processes.ts';
 
 /** Starts the built CLI. `family` lists it and all that it started, where the system can tell. */
-export function idlefence(args, { whenDone, cwd, env, input } = {}) {
+export function idlefence(args, { whenDone, cwd, env, input, cli = CLI } = {}) {
   const mark = `idlefence-test-${randomUUID()}`;
-  const run = startNode([CLI, ...args], { ...loopbackEnvironment(), ...env, TEST_MARK: mark }, whenDone, cwd);
+  const run = startNode([cli, ...args], { ...loopbackEnvironment(), ...env, TEST_MARK: mark }, whenDone, cwd);
   run.child.stdin.on('error', () => {}).end(input);
   return { ...run, family: () => scan().filter(({ marks }) => marks?.includes(mark)) };
 }

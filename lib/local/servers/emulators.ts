@@ -31,24 +31,9 @@ export function startDynamoDb(port = 0): Promise<LocalServer> {
   return listen(server, port);
 }
 
-/** fauxqs loads node:sqlite, which we do not use. Node 22 would print a warning about it in the middle of the demo. */
-async function loadFauxqs(): Promise<typeof import('fauxqs')> {
-  const { emitWarning } = process;
-  process.emitWarning = (warning, ...details) => {
-    if (!String(warning).startsWith('SQLite')) Reflect.apply(emitWarning, process, [warning, ...details]);
-  };
-  try {
-    return await import('fauxqs');
-  } finally {
-    process.emitWarning = emitWarning;
-  }
-}
-
-let fauxqs: ReturnType<typeof loadFauxqs> | undefined;
-
 export async function startSqs(port = 0): Promise<LocalServer> {
-  fauxqs ??= loadFauxqs();
-  const { buildApp } = await fauxqs;
+  // `idlefence invoke` needs no queue, and so does not wait for this to load.
+  const { buildApp } = await import('fauxqs');
   const app = buildApp({ logger: false, defaultRegion: LOCAL_REGION });
   const url = await app.listen({ host: HOST, port });
   return { url, stop: () => app.close() };
