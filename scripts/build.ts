@@ -57,7 +57,7 @@ await Promise.all([
   build({
     ...standalone,
     entryPoints: {
-      idlefence: 'lib/cli/idlefence.ts',
+      idlefence: 'lib/cli/main.ts',
       'lambda-host': 'lib/local/lambda-host.ts',
       'simulate-thread': 'lib/cli/simulate/thread.ts',
     },
@@ -69,7 +69,7 @@ await Promise.all([
   buildWorker(),
   build({
     ...standalone,
-    entryPoints: ['lib/cli/idlefence.ts'],
+    entryPoints: ['lib/cli/main.ts'],
     outdir: 'dist/instance',
     plugins: [...standalone.plugins, withoutEmulators],
   }),

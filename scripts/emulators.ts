@@ -27,7 +27,7 @@ export const withoutEmulators: Plugin = {
   setup: (bundler) =>
     replaceImports(
       bundler,
-      /^(dynalite|fauxqs|\.\/simulate\/run\.ts)$/,
+      /^(dynalite|fauxqs|\.\.\/commands\/simulate\.ts)$/,
       "module.exports = {}; throw new Error('This command needs the npm package idlefence.');",
     ),
 };

@@ -1,18 +1,22 @@
+// The commands. Their flags and help are in program/, and each imports its file in commands/ only when it runs.
 import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { messageOf } from '../core/errors.ts';
 import { printable } from '../core/text.ts';
-import { agentCommand } from './agent.ts';
-import { attachCommand, detachCommand } from './attach.ts';
-import { createTableCommand } from './create-table.ts';
-import { demoCommand } from './demo.ts';
-import { holdCommand } from './hold.ts';
-import { doctorCommand, explainCommand, statusCommand } from './inspect.ts';
-import { invokeCommand } from './invoke.ts';
-import { localCommand } from './local.ts';
-import { runCommand } from './run.ts';
-import { simulateCommand } from './simulate.ts';
-import { drainCommand, pauseCommand, replaceCommand, resumeCommand } from './steer.ts';
+import { agentCommand } from './commands/agent.ts';
+import { holdCommand } from './commands/hold.ts';
+import { runCommand } from './commands/run.ts';
+import {
+  attachCommand,
+  createTableCommand,
+  detachCommand,
+  drainCommand,
+  pauseCommand,
+  replaceCommand,
+  resumeCommand,
+} from './program/change.ts';
+import { doctorCommand, explainCommand, statusCommand } from './program/inspect.ts';
+import { demoCommand, invokeCommand, localCommand, simulateCommand } from './program/local.ts';
 
 export const program = new Command('idlefence')
   .description(manifest.description)

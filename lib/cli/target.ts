@@ -1,7 +1,6 @@
 // How every operator's command finds its group, its table and the clients for them.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import * as v from 'valibot';
 import { autoScaling } from '../aws/auto-scaling.ts';
 import { dynamoStore } from '../aws/dynamo-store.ts';
 import { systemRuntime } from '../aws/runtime.ts';
@@ -13,7 +12,8 @@ import { readSetting, requireSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
 import { confineToLoopback, LOCAL_GROUP, LOCAL_TABLE } from '../local/environment.ts';
 import { DEFAULT_FOLDER, FILES, runningFleetIn } from '../local/fleet-folder.ts';
-import { type TargetOptions, tell } from './command.ts';
+import { tell } from './output.ts';
+import type { TargetOptions } from './program/flags.ts';
 
 export interface Target extends Runtime {
   /** The group's name. */
@@ -21,17 +21,15 @@ export interface Target extends Runtime {
   readonly table: string;
   readonly store: Store;
   readonly autoScaling: AutoScaling;
-  /** It is the fleet of `idlefence local`. */
+  /** Whether this is the fleet of `idlefence local`. */
   readonly local: boolean;
 }
-
-export const instanceId = v.pipe(v.string(), v.regex(/^i-[\w-]{1,62}$/, 'must look like i-0a29710ba58d36bab'));
 
 const REQUEST_TIMEOUT_MS = 10 * SECOND;
 
 /**
  * Points this process's settings and clients at a running `idlefence local`, unless a flag names something else.
- * It comes before the environment, so that a forgotten export touches no real instance.
+ * The local fleet wins over exported variables, so that a forgotten export touches no real instance.
  */
 export function preferLocalFleet({ group, table, dir }: TargetOptions): boolean {
   if (dir === undefined && group !== LOCAL_GROUP && (group ?? table) !== undefined) return false;
@@ -40,7 +38,7 @@ export function preferLocalFleet({ group, table, dir }: TargetOptions): boolean 
   if (!fleet && dir !== undefined) {
     throw new SettingError(`No local fleet is running in ${dir}. Start one with \`idlefence local\`, or check --dir.`);
   }
-  // Whoever has lost a fleet without noticing still means that one, and not what is exported.
+  // A user whose local fleet has died unnoticed still means that fleet, and not the real group in their environment.
   if (!fleet && existsSync(join(folder, FILES.state))) {
     throw new SettingError(
       `The local fleet in ${folder} has died. Start it again with \`idlefence local\`. For a real group, give --group and --table, or remove that folder.`,
@@ -60,7 +58,7 @@ export function preferLocalFleet({ group, table, dir }: TargetOptions): boolean 
   return true;
 }
 
-/** For a command made with `withTarget`. Read any other setting after it. */
+/** Makes the clients for a command. Call it before reading any other setting, since it may change the environment. */
 export async function connectToGroup(options: TargetOptions): Promise<Target> {
   const local = preferLocalFleet(options);
   const group = requireSetting('group', options.group, process.env);

@@ -1,4 +1,4 @@
-import { isHeld, type Reading } from '../fence/record.ts';
+// The words with which logs and commands say why an instance goes or stays. Users filter on them, so they do not change.
 
 export const CHOICE_REASONS = [
   'idle',
@@ -51,16 +51,3 @@ export const FAULT_REASONS = [
 
 /** Why a call could not do its whole job. */
 export type FaultReason = (typeof FAULT_REASONS)[number];
-
-export type Standing = 'idle' | 'busy' | (typeof DOUBTS)[number];
-
-const NO_RECORD = { absent: 'unknown', unreadable: 'unreadable', unprocessed: 'unread' } as const;
-
-/** Rule 1: only a readable record with no hold and a fresh heartbeat is idle. */
-export function standingOf(reading: Reading, now: number): Standing {
-  if (reading.kind !== 'found') return NO_RECORD[reading.kind];
-  const { record } = reading;
-  if (isHeld(record)) return Object.values(record.holds).some((hold) => now < hold.silentAt) ? 'busy' : 'orphaned-hold';
-  if (now >= record.silentAt) return 'silent';
-  return 'idle';
-}

@@ -1,9 +1,9 @@
 // The group's instances beside their records, and what is counted of them. Pure.
 import { capacityOf, type Group, type GroupInstance, hasPolicy, retains, type TerminationHook } from '../core/group.ts';
 import { FLEET_METRICS } from '../core/names.ts';
-import { standingOf } from '../core/reasons.ts';
 import { hookCapMs, MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../core/timing.ts';
 import { type Hold, type InstanceRecord, isFailing, oldestJobStart } from '../fence/record.ts';
+import { classify } from '../fence/state.ts';
 import { isPlaceholder } from '../fence/transitions.ts';
 import type { TimedReading } from '../operator/readings.ts';
 import type { ReconcilerSettings } from '../reconciler/settings.ts';
@@ -33,7 +33,7 @@ export function conditionOf({ reading, at }: TimedReading): Condition {
   const isLost = ({ silentAt }: Hold): boolean => at >= silentAt || isAhead || silentAt - ownSilentAt > MOST_AHEAD_MS;
   // Beside a live hold too: it will keep the instance once the other has gone.
   if (Object.values(holds).some(isLost)) return 'orphaned';
-  const standing = standingOf(reading, at);
+  const standing = classify(reading, at);
   if (standing === 'silent' || isAhead) return 'silent';
   if (claim || cordon) return claim ? 'claimed' : 'cordoned';
   return standing === 'busy' ? 'busy' : 'idle';

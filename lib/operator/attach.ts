@@ -3,9 +3,10 @@ import { messageOf, ServiceError, SettingError } from '../core/errors.ts';
 import { type AutoScaling, functionOf, type Group, type GroupInstance, isCounted } from '../core/group.ts';
 import { accountOf, HOOK } from '../core/names.ts';
 import type { Store } from '../core/ports.ts';
-import { type DOUBTS, standingOf } from '../core/reasons.ts';
+import type { DOUBTS } from '../core/reasons.ts';
 import { describeSetting } from '../core/settings.ts';
 import { markedRange } from '../fence/index-keys.ts';
+import { classify } from '../fence/state.ts';
 import { type Finding, findGroup, type Plan, planOf, stackNotes, weigh } from './policy-change.ts';
 import { readAll, type TimedReading } from './readings.ts';
 
@@ -39,7 +40,7 @@ function doubtAbout(instance: GroupInstance, group: Group, sighting: TimedReadin
   const { reading, at } = sighting;
   if (reading.kind === 'absent' && instance.phase === 'launching') return 'launching';
   if (reading.kind === 'found' && reading.record.group !== group.name) return 'other-group';
-  const standing = standingOf(reading, at);
+  const standing = classify(reading, at);
   return standing in DOUBT ? standing : undefined;
 }
 

@@ -2,10 +2,10 @@
 import { sleep } from '../core/clock.ts';
 import { SettingError } from '../core/errors.ts';
 import type { Group, GroupInstance } from '../core/group.ts';
-import { standingOf } from '../core/reasons.ts';
 import { describeSetting } from '../core/settings.ts';
 import { heartbeatMsFor, SECOND } from '../core/timing.ts';
 import { type InstanceRecord, jobsOn } from '../fence/record.ts';
+import { classify } from '../fence/state.ts';
 import { isPlaceholder, placeholderRecord, seal } from '../fence/transitions.ts';
 import { changeAll, type SteeringServices } from './changes.ts';
 import { findGroup } from './policy-change.ts';
@@ -55,7 +55,7 @@ export function stateOf(sighting: TimedReading | undefined): Exclude<DrainState,
   if (!sighting || sighting.reading.kind === 'unprocessed') return 'draining';
   if (!record) return sighting.reading.kind === 'absent' ? 'unknown' : 'unreadable';
   if (isPlaceholder(record)) return 'unknown';
-  const standing = standingOf(sighting.reading, sighting.at);
+  const standing = classify(sighting.reading, sighting.at);
   if (standing === 'silent' || standing === 'orphaned-hold') return standing;
   if (!record.drain) return 'serving';
   if (standing === 'busy') return 'draining';

@@ -3,10 +3,10 @@ import { sleep } from '../core/clock.ts';
 import { isTransient, messageOf } from '../core/errors.ts';
 import { capacityOf, type Group, type GroupInstance, isRetained } from '../core/group.ts';
 import { instanceArn } from '../core/names.ts';
-import { standingOf } from '../core/reasons.ts';
 import { MINUTE } from '../core/timing.ts';
 import { claimEach } from '../custom-resources/leavers.ts';
 import { type InstanceRecord, jobsOn, type Reading } from '../fence/record.ts';
+import { classify } from '../fence/state.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
 import type { SteeringServices } from './changes.ts';
 import { type DrainState, isInDoubt, lookEveryMs, notInGroup, recordIn, setDrained, stateOf } from './drain.ts';
@@ -176,7 +176,7 @@ class Rollout {
     function recordOf({ id, arn, zone }: GroupInstance, reading: Reading | undefined): InstanceRecord | undefined {
       if (force && reading?.kind === 'absent') return placeholderRecord({ arn, group, zone }, clock.now());
       if (reading?.kind !== 'found') return undefined;
-      if (!force) return standingOf(reading, clock.now()) === 'idle' ? reading.record : undefined;
+      if (!force) return classify(reading, clock.now()) === 'idle' ? reading.record : undefined;
       if (!reading.record.claim) jobs.set(id, jobsOn(reading.record));
       // The operator's word stands in for rule 4's proof. Left in place, these would keep the hook waiting.
       return { ...reading.record, holds: {}, farewells: undefined };

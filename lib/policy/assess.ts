@@ -1,7 +1,8 @@
 // Whether one instance may be claimed or cordoned. Pure.
-import { type KeepReason, standingOf } from '../core/reasons.ts';
+import type { KeepReason } from '../core/reasons.ts';
 import { LONG_LEASE_MS, LONGEST_PASS_OVER_MS, SECOND } from '../core/timing.ts';
 import { type InstanceRecord, isHeld, isInService, labelsOf, type Reading } from '../fence/record.ts';
+import { classify } from '../fence/state.ts';
 import { isIgnored, liftsProtection } from '../fence/transitions.ts';
 import { isOnOffer, type Place, type Request } from './request.ts';
 import { judge, type Verdict } from './rules/rules.ts';
@@ -72,7 +73,7 @@ export function assess(
   settings: PolicySettings,
   now: number,
 ): Assessment {
-  const standing = standingOf(reading, now);
+  const standing = classify(reading, now);
   if (reading.kind !== 'found') return { reason: standing };
   const { record } = reading;
   const place = request.suggested.placeOf(id);

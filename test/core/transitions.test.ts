@@ -1,10 +1,10 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { CAUSES } from '../../lib/core/names.ts';
-import { standingOf } from '../../lib/core/reasons.ts';
 import { leaseMsFor, silenceMsFor } from '../../lib/core/timing.ts';
 import { idleRange, LISTING_LIFE_MS, markedRange, RELIST_AFTER_MS } from '../../lib/fence/index-keys.ts';
 import { isHeld, readRecord } from '../../lib/fence/record.ts';
+import { classify } from '../../lib/fence/state.ts';
 import {
   heartbeat,
   placeholderRecord,
@@ -146,5 +146,5 @@ test.each([
 
 test('the stand-in for an instance with no record is not idle, even to a reader whose clock is behind', () => {
   const record = seal(placeholderRecord(identityOf('i-1'), START), 'r', START);
-  expect(standingOf(readRecord(record), START - 60_000)).toBe('silent');
+  expect(classify(readRecord(record), START - 60_000)).toBe('unknown');
 });

@@ -95,7 +95,8 @@ describe.each([
     const w = world();
     const fleet = await w.seed(many(size, 'a'));
     w.policyStore.on.swap = async (real, { arn }) => {
-      if (arn === arnOf('i-a00000')) await w.change('i-a00000', (record) => withHold(record, 'h', holdOf()));
+      if (arn === arnOf('i-a00000'))
+        await w.change('i-a00000', (record) => withHold(record, 'h', holdOf({ silentAt: record.silentAt })));
       return real();
     };
     const { ids, kept } = await w.ask(fleet, 1);

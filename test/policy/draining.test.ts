@@ -122,7 +122,7 @@ test('a cordon does not move to a young job that is probably short, but may end 
   const lengthsMs = [3, 3, 3, 3, 30].map((minutes) => minutes * MINUTE);
   function run(id, ageMs) {
     const outlook = { starts: [w.clock.now() - ageMs], lengthsMs };
-    return w.change(id, (record) => ({ ...record, holds: { h: holdOf({ outlook }) } }));
+    return w.change(id, (record) => ({ ...record, holds: { h: holdOf({ outlook, silentAt: record.silentAt }) } }));
   }
   await run('i-old', 10 * MINUTE);
   await run('i-young', 5 * MINUTE);

@@ -2,7 +2,7 @@
 const table = [
   [1, 'answer-unconfirmed', 'policy/claiming.ts', 'this.unconfirmed.add(id);', 'this.#chosen.set(id, pick);'],
   [1, 'claim-held', 'fence/transitions.ts', 'if (isHeld(record)) return undefined;', ''],
-  [1, 'claim-silent', 'core/reasons.ts', "if (now >= record.silentAt) return 'silent';", ''],
+  [1, 'claim-silent', 'fence/state.ts', 'if (now >= record.silentAt ||', 'if (false ||'],
   [1, 'complete-unclaimed', 'reconciler/hooks.ts', 'if (!claimed) return this', 'if (false) return this'],
   [
     1,

@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { CloudFormation } from '@aws-sdk/client-cloudformation';
 import { Command } from 'commander';
 import * as v from 'valibot';
-import { EXIT } from '../../lib/cli/command.ts';
+import { EXIT } from '../../lib/cli/output.ts';
 import { durationSchema } from '../../lib/core/duration.ts';
 import { messageOf } from '../../lib/core/errors.ts';
 import { printable } from '../../lib/core/text.ts';

@@ -2,7 +2,7 @@ import { CreateTableCommand, DynamoDBClient } from '@aws-sdk/client-dynamodb';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { describeTable } from '../../../lib/aws/create-table.ts';
 import { functions } from '../../../lib/aws/functions.ts';
-import { reportText } from '../../../lib/cli/inspection-text.ts';
+import { reportText } from '../../../lib/cli/commands/doctor.ts';
 import { ServiceError } from '../../../lib/core/errors.ts';
 import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
 import { ROLE_ARN } from '../../../lib/local/environment.ts';

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { explanationText } from '../../../lib/cli/inspection-text.ts';
+import { explanationText } from '../../../lib/cli/commands/explain.ts';
 import { ServiceError } from '../../../lib/core/errors.ts';
 import { MINUTE } from '../../../lib/core/timing.ts';
 import { deployedRules } from '../../../lib/operator/deployed-rules.ts';
@@ -78,7 +78,7 @@ test('names the rule that keeps an instance, the cause that it is asked with, an
 test('tells of an orphaned hold beside a live one', async () => {
   const s = await observed(['busy']);
   await s.edit(s.ids[0], ({ holds }) => ({ holds: { ...holds, left: { ...Object.values(holds)[0], silentAt: 0 } } }));
-  expect(gist(await ask(s, 0))).toBe('kept busy orphaned-hold');
+  expect(gist(await ask(s, 0))).toBe('kept orphaned-hold');
 });
 
 test('tells of a pause, a drain and a budget', async () => {

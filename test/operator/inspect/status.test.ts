@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { statusText } from '../../../lib/cli/inspection-text.ts';
+import { statusText } from '../../../lib/cli/commands/status.ts';
 import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
 import { snapshotOf } from '../../../lib/fleet/snapshot.ts';
 import { statusOf } from '../../../lib/operator/status.ts';

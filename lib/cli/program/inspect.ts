@@ -1,30 +1,12 @@
+// The flags and help of the commands that only read a group.
 import { type Command, Option } from 'commander';
-import { CAUSES, type Cause, HOOK } from '../core/names.ts';
-import { envName } from '../core/spelling.ts';
-import { STATES, type State } from '../fleet/states.ts';
-import { command, setting, type TargetOptions, withTarget } from './command.ts';
-
-export interface StatusOptions extends TargetOptions {
-  readonly state?: State;
-  readonly watch?: boolean;
-  readonly interval?: string;
-}
-
-export interface ExplainOptions extends TargetOptions {
-  readonly cause?: Cause;
-  readonly rules?: string;
-}
-
-export interface DoctorOptions extends TargetOptions {
-  readonly queueUrl?: string;
-  readonly aliasArn?: string;
-  readonly hook?: string;
-  readonly longestJob?: string;
-  readonly centralProtection?: boolean;
-  readonly policy: boolean;
-}
-
-const work = () => import('./inspection.ts');
+import { CAUSES, HOOK } from '../../core/names.ts';
+import { envName } from '../../core/spelling.ts';
+import { STATES } from '../../fleet/states.ts';
+import type { DoctorOptions } from '../commands/doctor.ts';
+import type { ExplainOptions } from '../commands/explain.ts';
+import type { StatusOptions } from '../commands/status.ts';
+import { command, setting, withTarget } from './flags.ts';
 
 export function statusCommand(): Command {
   const example = 'idlefence status --group workers --table fence --watch';
@@ -36,7 +18,7 @@ export function statusCommand(): Command {
         watch: true,
       }),
     )
-    .action(async (options: StatusOptions) => (await work()).status(options));
+    .action(async (options: StatusOptions) => (await import('../commands/status.ts')).status(options));
 }
 
 export function explainCommand(): Command {
@@ -47,7 +29,9 @@ export function explainCommand(): Command {
     .argument('<ID>', 'the instance')
     .addOption(new Option('--cause <cause>', 'as if Auto Scaling asked for it with this cause').choices(CAUSES))
     .option('--rules <file>', 'a module that exports `rules`: the options that your own handler gives createHandler')
-    .action(async (id: string, options: ExplainOptions) => (await work()).explainInstance(id, options));
+    .action(async (id: string, options: ExplainOptions) =>
+      (await import('../commands/explain.ts')).explainInstance(id, options),
+    );
 }
 
 export function doctorCommand(): Command {
@@ -65,5 +49,5 @@ export function doctorCommand(): Command {
       'after',
       '\nIt exits with 1 on a fault, or if a check for faults could not be made. Warnings leave it at 0.',
     )
-    .action(async (options: DoctorOptions) => (await work()).doctor(options));
+    .action(async (options: DoctorOptions) => (await import('../commands/doctor.ts')).doctor(options));
 }

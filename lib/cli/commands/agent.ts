@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
-import { type FenceOptions, readFenceSettings, readSetting, settingNames } from '../core/settings.ts';
-import { DEFAULT_SOCKET, FENCE_SETTINGS } from '../core/settings-table.ts';
-import type { TableHoldKeeper } from '../fence/table-hold-keeper.ts';
-import { command } from './command.ts';
-import { runOnInstance } from './instance-options.ts';
-import { leaveProcessOneToShell } from './process-one.ts';
-import { withSettings } from './setting-option.ts';
+import { type FenceOptions, readFenceSettings, readSetting, settingNames } from '../../core/settings.ts';
+import { DEFAULT_SOCKET, FENCE_SETTINGS } from '../../core/settings-table.ts';
+import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
+import { runOnInstance } from '../instance-options.ts';
+import { leaveProcessOneToShell } from '../process-one.ts';
+import { command } from '../program/flags.ts';
+import { withSettings } from '../setting-option.ts';
 
 interface AgentOptions extends FenceOptions {
   readonly socket?: string;
@@ -25,11 +25,11 @@ export function agentCommand(): Command {
 }
 
 async function agent({ socket, socketGroup, onTerminate, ...options }: AgentOptions): Promise<void> {
-  const { AGENT_SOURCE, agentApi } = await import('../host/agent/api.ts');
-  const { ClientHolds } = await import('../host/agent/client-holds.ts');
-  const { outlastClients } = await import('../host/agent/last-clients.ts');
-  const { listenPrivately } = await import('../host/agent/socket.ts');
-  const { runRealFence } = await import('../host/wiring.ts');
+  const { AGENT_SOURCE, agentApi } = await import('../../host/agent/api.ts');
+  const { ClientHolds } = await import('../../host/agent/client-holds.ts');
+  const { outlastClients } = await import('../../host/agent/last-clients.ts');
+  const { listenPrivately } = await import('../../host/agent/socket.ts');
+  const { runRealFence } = await import('../../host/wiring.ts');
   const path = readSetting('socket', socket, process.env) ?? DEFAULT_SOCKET;
   const group = readSetting('socketGroup', socketGroup, process.env);
   const settings = readFenceSettings({ ...options, mode: 'table' }, process.env);

@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
-import { readSetting, readWorkerSettings, settingNames, type WorkerOptions } from '../core/settings.ts';
-import { FENCE_SETTINGS, QUEUE_SETTINGS } from '../core/settings-table.ts';
-import { command } from './command.ts';
-import { checkCommand, runOnInstance } from './instance-options.ts';
-import { leaveProcessOneToShell } from './process-one.ts';
-import { withSettings } from './setting-option.ts';
+import { readSetting, readWorkerSettings, settingNames, type WorkerOptions } from '../../core/settings.ts';
+import { FENCE_SETTINGS, QUEUE_SETTINGS } from '../../core/settings-table.ts';
+import { checkCommand, runOnInstance } from '../instance-options.ts';
+import { leaveProcessOneToShell } from '../process-one.ts';
+import { command } from '../program/flags.ts';
+import { withSettings } from '../setting-option.ts';
 
 interface RunOptions extends WorkerOptions {
   readonly onTerminate?: string;
@@ -31,7 +31,7 @@ export function runCommand(): Command {
 }
 
 async function run(jobs: string[], { onTerminate, drainSignal: given, ...options }: RunOptions): Promise<void> {
-  const { runRealWorker } = await import('../host/wiring.ts');
+  const { runRealWorker } = await import('../../host/wiring.ts');
   const settings = readWorkerSettings(options, process.env);
   const drainSignal = readSetting('drainSignal', given, process.env);
   // The command is checked now, because otherwise each message would lose a receive to the same mistake.

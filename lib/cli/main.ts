@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
 import { messageOf, ServiceError, type ServiceFault, SettingError } from '../core/errors.ts';
-import { EXIT, tell } from './command.ts';
+import { EXIT, tell } from './output.ts';
 import { program } from './program.ts';
 
 const FIXES: Record<ServiceFault, string> = {
@@ -21,7 +21,7 @@ try {
   } else {
     const fault = error instanceof ServiceError ? error.fault : undefined;
     tell(`idlefence: ${messageOf(error)}`);
-    // One that wraps another has been given its own fix.
+    // A `ServiceError` that wraps another one already has a more specific fix in its message.
     if (fault && !((error as Error).cause instanceof ServiceError)) tell(FIXES[fault]);
     process.exitCode = error instanceof SettingError || fault === 'not-found' ? EXIT.wrongInput : EXIT.failed;
   }

@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
-import { readSetting } from '../core/settings.ts';
-import { DEFAULT_SOCKET } from '../core/settings-table.ts';
-import { printable } from '../core/text.ts';
-import { command, jsonOption } from './command.ts';
-import { checkCommand } from './instance-options.ts';
-import { leaveProcessOneToShell } from './process-one.ts';
-import { settingOption } from './setting-option.ts';
+import { readSetting } from '../../core/settings.ts';
+import { DEFAULT_SOCKET } from '../../core/settings-table.ts';
+import { printable } from '../../core/text.ts';
+import { checkCommand } from '../instance-options.ts';
+import { leaveProcessOneToShell } from '../process-one.ts';
+import { command, jsonOption } from '../program/flags.ts';
+import { settingOption } from '../setting-option.ts';
 
 interface HoldFlags {
   readonly socket?: string;
@@ -37,9 +37,9 @@ export function holdCommand(): Command {
 }
 
 async function hold(words: string[], options: HoldFlags): Promise<void> {
-  const { systemRuntime } = await import('../aws/runtime.ts');
-  const { standardStreams } = await import('../host/process/standard-streams.ts');
-  const { HeldCommand } = await import('../host/agent/hold-command.ts');
+  const { systemRuntime } = await import('../../aws/runtime.ts');
+  const { standardStreams } = await import('../../host/process/standard-streams.ts');
+  const { HeldCommand } = await import('../../host/agent/hold-command.ts');
   await checkCommand(words[0]);
   // Node makes a pipe non-blocking when it first uses it. That must happen before the command shares it.
   const streams = standardStreams(systemRuntime.clock);

@@ -2,28 +2,32 @@ import { accessSync, constants, statSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { range, sum } from 'd3-array';
 import { createLogUpdate } from 'log-update';
-import * as v from 'valibot';
 import { type Comparison, compare, defaultSeedsFor } from '../../compare/comparison.ts';
+import type { CsvConventions } from '../../compare/csv-cells.ts';
 import { renderPage } from '../../compare/page.ts';
 import { totalByStrategy } from '../../compare/results.ts';
-import { LIMITS, whole } from '../../compare/scenario.ts';
+import { LIMITS } from '../../compare/scenario.ts';
 import { describeScenario, legendFor, plural, summarySentences, tableRows } from '../../compare/wording.ts';
 import { checkedInstanceDays } from '../../compare/workload.ts';
 import { messageOf, SettingError } from '../../core/errors.ts';
-import { printable } from '../../core/text.ts';
 import { columns } from '../../local/views.ts';
-import { print } from '../command.ts';
-import { readFlag } from '../local-options.ts';
-import type { SimulateFlags } from '../simulate.ts';
-import { scenariosOf } from './inputs.ts';
-import { runOnThreads } from './threads.ts';
+import { readCount } from '../input.ts';
+import { print, tell } from '../output.ts';
+import { scenariosOf } from '../simulate/inputs.ts';
+import { runOnThreads } from '../simulate/threads.ts';
 
 const DOCUMENTED_SEEDS = 30;
 
-const readCount = (flag: string, text: string, least: number, most: number): Promise<number> =>
-  readFlag(flag, text, v.pipe(v.string(), v.transform(Number), whole(least, most)));
+export interface SimulateFlags extends CsvConventions {
+  readonly seeds?: string;
+  readonly firstSeed: string;
+  readonly slots?: string;
+  readonly rules?: string;
+  readonly html: string | false;
+  readonly json?: boolean;
+}
 
-/** Before the wait, not after it. */
+/** Fails before the simulation, so that minutes of work are not lost to a mistyped path. */
 function checkWritable(path: string): void {
   try {
     const existing = statSync(path, { throwIfNoEntry: false });
@@ -34,7 +38,7 @@ function checkWritable(path: string): void {
   }
 }
 
-/** Redrawn in place on a terminal, and a line for each tenth anywhere else. */
+/** Shows a bar on a terminal, and anywhere else a line for each tenth that is done. */
 function progressView(): { show(share: number): void; close(): void } {
   const redraw = process.stderr.isTTY ? createLogUpdate(process.stderr, { showCursor: true }) : undefined;
   let tenths = 0;
@@ -64,9 +68,9 @@ function describe({ scenarios, results, seeds }: Comparison): string {
 
 export async function simulate(names: readonly string[], flags: SimulateFlags): Promise<void> {
   const { html, rules, json } = flags;
-  const firstSeed = await readCount('--first-seed', flags.firstSeed, 1, 1_000_000);
-  const seedCount = flags.seeds === undefined ? undefined : await readCount('--seeds', flags.seeds, 1, 1000);
-  const slots = flags.slots === undefined ? undefined : await readCount('--slots', flags.slots, 1, LIMITS.slots);
+  const firstSeed = readCount('--first-seed', flags.firstSeed, 1, 1_000_000);
+  const seedCount = flags.seeds === undefined ? undefined : readCount('--seeds', flags.seeds, 1, 1000);
+  const slots = flags.slots === undefined ? undefined : readCount('--slots', flags.slots, 1, LIMITS.slots);
   const scenarios = (await scenariosOf(names, flags)).map((scenario) => ({
     ...scenario,
     slots: slots ?? scenario.slots,
@@ -76,12 +80,12 @@ export async function simulate(names: readonly string[], flags: SimulateFlags): 
   if (html !== false) checkWritable(html);
 
   const size = `${plural(scenarios.length, 'scenario')} and ${plural(seeds.length, 'seed')}`;
-  console.error(printable(`Simulating ${size}${rules === undefined ? '' : `, with the rules in ${rules}`}.`));
+  tell(`Simulating ${size}${rules === undefined ? '' : `, with the rules in ${rules}`}.`);
   const { show, close } = progressView();
   const comparison = await compare(scenarios, seeds, (tasks) => runOnThreads(tasks, rules, show)).finally(close);
   const { results } = comparison;
   print(json, { seeds, results, totals: totalByStrategy(results) }, `\n${describe(comparison)}`);
   if (html === false) return;
   writeFileSync(html, await renderPage(comparison));
-  console.error(printable(`\nThe timelines are in ${html}.`));
+  tell(`\nThe timelines are in ${html}.`);
 }

@@ -1,15 +1,12 @@
-// What all commands share. It stays light, since `--help` loads it: a command imports its work when it runs.
+// The flags that several commands share. `--help` loads all of this folder, so it may import only light modules.
 import { Command, Option } from 'commander';
-import { envName, flagOf } from '../core/spelling.ts';
-import { printable } from '../core/text.ts';
-
-export const EXIT = { failed: 1, wrongInput: 2 } as const;
+import { envName, flagOf } from '../../core/spelling.ts';
 
 export function command(name: string, summary: string, example: string): Command {
   return new Command(name).description(summary).addHelpText('after', `\nExample:\n  ${example}`);
 }
 
-/** A flag whose environment twin is read, and whose value is checked, by `readSetting`. */
+/** A flag that falls back on an IDLEFENCE_* variable. The command reads and checks both with `readSetting`. */
 export function setting(name: string, value: string, description: string): Option {
   return new Option(`${flagOf(name)} <${value}>`, `${description} [${envName(name)}]`);
 }
@@ -27,15 +24,16 @@ export interface TargetOptions {
   readonly json?: boolean;
 }
 
-/** The flags of a command that works on a group. `reach`, in target.ts, turns them into clients. */
+/** The flags of a command that works on a group. `connectToGroup` turns them into clients. */
 export function withTarget(subcommand: Command): Command {
   return subcommand.addOption(groupOption()).addOption(tableOption()).addOption(dirOption()).addOption(jsonOption());
 }
 
-/** Says something beside the result. */
-export const tell = (text: string): void => console.error(printable(text));
+export const bundleOption = (): Option =>
+  new Option('--bundle <file>', 'a module of your own that exports `handler` (default: the built policy)');
 
-/** Prints a result for a program or for a person. Text from outside stays text. */
-export function print(json: boolean | undefined, result: unknown, text: string): void {
-  console.log(printable(json ? JSON.stringify(result) : text));
-}
+export const dockerBridgeOption = (): Option =>
+  new Option(
+    '--docker-bridge <address>',
+    "for SAM on Linux: serve DynamoDB, which has no password, on Docker's bridge too, usually 172.17.0.1 (default: off)",
+  );

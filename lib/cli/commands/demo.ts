@@ -1,0 +1,36 @@
+import { durationSchema } from '../../core/duration.ts';
+import { stopOn } from '../../host/signals.ts';
+import { runDemo } from '../../local/demo.ts';
+import { confineToLoopback } from '../../local/environment.ts';
+import { describeResult, liveView, plainView } from '../../local/views.ts';
+import { readFlag, STOP_SIGNALS } from '../input.ts';
+import { canRedraw, EXIT, print } from '../output.ts';
+
+const INTRO = `Two groups get the same jobs and the same scale-in. The workers, the jobs and
+the Lambda bundle are real; DynamoDB, SQS and Auto Scaling are local stand-ins.
+`;
+
+export interface DemoFlags {
+  readonly bundle?: string;
+  readonly timeLimit: string;
+  readonly json?: boolean;
+}
+
+export async function demo({ bundle, timeLimit, json }: DemoFlags): Promise<void> {
+  const timeLimitMs = readFlag('--time-limit', timeLimit, durationSchema('1s', '1h'));
+  const { draining: signal } = stopOn(STOP_SIGNALS);
+  confineToLoopback();
+
+  const write = json ? console.error : console.log;
+  const live = !json && canRedraw();
+  const view = live ? liveView(process.stdout) : plainView(write);
+  write(INTRO);
+  try {
+    const result = await runDemo({ bundle, timeLimitMs, signal, onFrame: view.show }).finally(view.close);
+    print(json, result, describeResult(result));
+    if (result.problems.length > 0) process.exitCode = EXIT.failed;
+  } catch (error) {
+    if (!signal.aborted) throw error;
+    process.exitCode = EXIT.interrupted;
+  }
+}

@@ -1,0 +1,121 @@
+import { createLogUpdate } from 'log-update';
+import { sleep } from '../../core/clock.ts';
+import { durationSchema } from '../../core/duration.ts';
+import { isTransient, messageOf } from '../../core/errors.ts';
+import { oneLine, printable } from '../../core/text.ts';
+import { SECOND } from '../../core/timing.ts';
+import { snapshotOf } from '../../fleet/snapshot.ts';
+import type { State } from '../../fleet/states.ts';
+import { STATES } from '../../fleet/states.ts';
+import { columns } from '../../local/views.ts';
+import { findGroup } from '../../operator/policy-change.ts';
+import type { Counts, InstanceStatus } from '../../operator/status.ts';
+import { type Status, statusOf } from '../../operator/status.ts';
+import { readFlag } from '../input.ts';
+import { canRedraw, print, tell } from '../output.ts';
+import type { TargetOptions } from '../program/flags.ts';
+import { connectToGroup } from '../target.ts';
+import { present, span } from '../text.ts';
+
+export interface StatusOptions extends TargetOptions {
+  readonly state?: State;
+  readonly watch?: boolean;
+  readonly interval?: string;
+}
+
+const ROWS_SHOWN = 20;
+const LONGEST_NOTE = 60;
+
+const table = (rows: readonly (readonly string[])[]): string => columns(rows.map((row) => row.map(oneLine)));
+
+function noteOn(
+  { lifecycleState, cause, heldBy, oldestJobAt, failingSince, ...instance }: InstanceStatus,
+  at: number,
+): string {
+  const note = present([
+    failingSince !== undefined && `failing for ${span(at - failingSince)}`,
+    // A busy instance has that age beside its state.
+    oldestJobAt !== undefined && instance.state !== 'busy' && `job running for ${span(at - oldestJobAt)}`,
+    lifecycleState !== 'InService' && lifecycleState,
+    instance.protected && 'protected',
+    cause,
+    heldBy.length > 0 && `held by ${[...new Set(heldBy)].join(', ')}`,
+  ]).join('; ');
+  return note.length > LONGEST_NOTE ? `${note.slice(0, LONGEST_NOTE)}...` : note;
+}
+
+function headline({ group, at, capacity, desiredCapacity, surplus, aboveSince }: Status): string {
+  const above = `, ${surplus} too many${aboveSince === undefined ? '' : ` for ${span(at - aboveSince)}`}`;
+  const gap = surplus > 0 ? above : capacity < desiredCapacity ? `, ${desiredCapacity - capacity} too few` : '';
+  return `${oneLine(group)}: ${capacity} in service, ${desiredCapacity} desired${gap}`;
+}
+
+export function statusText(status: Status, most: number = ROWS_SHOWN): string {
+  const { at, counts, zones, instances, pausedAt, suspendedProcesses, failing, oldestJob } = status;
+  const inDoubt = counts.unknown + counts.silent + counts.orphaned;
+  const notes = present([
+    pausedAt !== undefined && `Paused for ${span(at - pausedAt)}. \`idlefence resume\` ends that.`,
+    !status.policy && 'No policy function is attached.',
+    suspendedProcesses.length > 0 && `Suspended: ${oneLine(suspendedProcesses.join(', '))}.`,
+    status.protected > 0 && `Protected from scale-in: ${status.protected}.`,
+    inDoubt > 0 && `Kept in doubt: ${inDoubt}. \`idlefence explain ID\` says what to do.`,
+    failing > 0 && `Failing one job after another: ${failing}. \`idlefence explain ID\` says what to do.`,
+    oldestJob && `The oldest job has run for ${span(at - oldestJob.startedAt)}, on ${oldestJob.id}.`,
+  ]);
+  const shown = [
+    ...STATES.filter((state) => counts[state] > 0 || state === 'idle' || state === 'busy'),
+    'total' as const,
+  ];
+  const row = (label: string, of: Counts): string[] => [label, ...shown.map((state) => String(of[state]))];
+  const grid = [['zone', ...shown], ...Object.entries(zones).map(([zone, of]) => row(zone, of)), row('all', counts)];
+
+  const listed = instances.slice(0, most).map((instance) => {
+    const { id, zone, state, since } = instance;
+    return [id, zone, since === undefined ? state : `${state} ${span(at - since)}`, noteOn(instance, at)];
+  });
+  const left = instances.length - listed.length;
+  const list = present([
+    listed.length > 0 && table(listed),
+    left > 0 && `  ${left} more. --state STATE or --json lists them all.`,
+  ]);
+  return [[headline(status), ...notes].join('\n'), table(grid), list.join('\n')].filter(Boolean).join('\n\n');
+}
+
+/** Each refresh reads every record, so a watch on a large fleet keeps to some 500 reads a second. */
+const intervalFor = (instances: number): number => Math.max(5, Math.ceil(instances / 500)) * SECOND;
+
+export async function status(options: StatusOptions): Promise<void> {
+  const { json, state, watch, interval } = options;
+  const givenMs = interval === undefined ? undefined : readFlag('--interval', interval, durationSchema('1s', '1h'));
+  const target = await connectToGroup(options);
+  async function readStatus(): Promise<Status> {
+    const group = await findGroup(target.autoScaling, target.group);
+    const seen = statusOf(await snapshotOf(group, target), target.clock.now());
+    return state ? { ...seen, instances: seen.instances.filter((instance) => instance.state === state) } : seen;
+  }
+  let latest = await readStatus();
+  if (!watch) return print(json, latest, json ? '' : statusText(latest, state && Number.POSITIVE_INFINITY));
+
+  const { stdout } = process;
+  const redraw = !json && canRedraw() && createLogUpdate(stdout, { showCursor: true });
+  const stdoutClosed = new AbortController();
+  stdout.on('error', () => stdoutClosed.abort());
+  let trouble = '';
+  while (!stdoutClosed.signal.aborted) {
+    const pauseMs = givenMs ?? intervalFor(latest.counts.total);
+    const footer = `\nAs of ${new Date(latest.at).toISOString()}, every ${pauseMs / SECOND} s. ${trouble || 'Ctrl-C ends it.'}`;
+    if (redraw) {
+      const room = stdout.rows - statusText(latest, 0).split('\n').length - 6;
+      redraw(printable(`${statusText(latest, Math.max(0, room))}\n${footer}`));
+    } else if (trouble) tell(trouble);
+    else print(json, latest, json ? '' : `${statusText(latest)}\n${footer}\n`);
+    await sleep(target.clock, pauseMs, stdoutClosed.signal);
+    try {
+      if (!stdoutClosed.signal.aborted) latest = await readStatus();
+      trouble = '';
+    } catch (error) {
+      if (!isTransient(error)) throw error;
+      trouble = `The last look failed: ${messageOf(error)}`;
+    }
+  }
+}

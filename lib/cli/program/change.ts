@@ -1,0 +1,111 @@
+// The flags and help of the commands that change a group or its table.
+import type { Command } from 'commander';
+import { ALIAS } from '../../core/names.ts';
+import type { DrainOptions } from '../commands/drain.ts';
+import type { ReplaceOptions } from '../commands/replace.ts';
+import type { ChangeOptions } from '../policy-change.ts';
+import {
+  command,
+  dirOption,
+  groupOption,
+  jsonOption,
+  setting,
+  type TargetOptions,
+  tableOption,
+  withTarget,
+} from './flags.ts';
+
+export function createTableCommand(): Command {
+  return command('create-table', 'create the DynamoDB table; safe to repeat', 'idlefence create-table --table fence')
+    .addOption(tableOption())
+    .addOption(dirOption())
+    .addOption(jsonOption())
+    .action(async (options: TargetOptions) => (await import('../commands/create-table.ts')).runCreateTable(options));
+}
+
+function withChangeFlags(subcommand: Command, force: string): Command {
+  return subcommand
+    .option('--dry-run', 'check and show the change, but do not make it')
+    .option('-y, --yes', 'do not ask; needed where there is no terminal')
+    .option('--force', force)
+    .addOption(dirOption())
+    .addOption(jsonOption());
+}
+
+export function attachCommand(): Command {
+  const attach = command(
+    'attach',
+    "put the policy first among a group's termination policies; safe to repeat",
+    `idlefence attach --group workers --table fence --alias-arn arn:aws:lambda:us-east-1:123456789012:function:fence:${ALIAS}`,
+  )
+    .addOption(groupOption())
+    .addOption(tableOption())
+    .addOption(setting('aliasArn', 'arn', "the policy's Lambda alias: the stack's AliasArn"))
+    .option('--replace', 'take the place of another Lambda termination policy');
+  return withChangeFlags(
+    attach,
+    'attach although some instances have no live worker; the policy will keep them',
+  ).action(async (options: ChangeOptions) => (await import('../commands/attach.ts')).attach(options));
+}
+
+export function detachCommand(): Command {
+  const detach = command(
+    'detach',
+    "take the policy out of a group's termination policies; safe to repeat",
+    'idlefence detach --group workers',
+  )
+    .addOption(groupOption())
+    .addOption(setting('aliasArn', 'arn', `the function to take out (default: any alias named ${ALIAS})`));
+  return withChangeFlags(detach, 'detach although a scale-in or refresh is waiting; it may kill jobs at once').action(
+    async (options: ChangeOptions) => (await import('../commands/detach.ts')).detach(options),
+  );
+}
+
+const exitStatusHelp = (incomplete: string): string =>
+  `\nExit status: 0 done; 1 failed, or ${incomplete}; 2 wrong input; 3 timed out.`;
+
+export function drainCommand(): Command {
+  const drain = command(
+    'drain',
+    'let instances finish their jobs and take no more, until undone; safe to repeat',
+    'idlefence drain i-0a29710ba58d36bab --wait --group workers --table fence',
+  )
+    .argument('[ids...]', 'the instances')
+    .option('--all', 'every instance that is in the group now')
+    .option('--undo', 'let them take jobs again')
+    .option('--wait', 'show progress until their jobs have ended')
+    .option('--timeout <duration>', 'with --wait: stop waiting after this long (default: never)')
+    .addHelpText('after', exitStatusHelp('not all are known to be drained'));
+  return withTarget(drain).action(async (ids: string[], options: DrainOptions) =>
+    (await import('../commands/drain.ts')).runDrain(ids, options),
+  );
+}
+
+export function replaceCommand(): Command {
+  const replace = command(
+    'replace',
+    'drain instances and terminate them, a few at a time; safe to interrupt and repeat',
+    'idlefence replace i-0a29710ba58d36bab i-07c1d2e3f4a5b6c7d --group workers --table fence',
+  )
+    .argument('<ids...>', 'the instances')
+    .option('--at-once <count>', 'how many may be out of work together (default: a tenth of the group, at least 1)')
+    .option('--timeout <duration>', 'stop after this long (default: never)')
+    .option('--force', 'KILL their running jobs, and take instances with no live worker too')
+    .option('-y, --yes', 'with --force: do not ask; needed where there is no terminal')
+    .addHelpText('after', exitStatusHelp('some were left in place'));
+  return withTarget(replace).action(async (ids: string[], options: ReplaceOptions) =>
+    (await import('../commands/replace.ts')).runReplace(ids, options),
+  );
+}
+
+function pauseOrResume(name: string, summary: string, paused: boolean): Command {
+  const subcommand = command(name, `${summary}; safe to repeat`, `idlefence ${name} --group workers --table fence`);
+  return withTarget(subcommand).action(async (options: TargetOptions) =>
+    (await import('../commands/pause.ts')).runPause(paused, options),
+  );
+}
+
+export const pauseCommand = (): Command =>
+  pauseOrResume('pause', 'give Auto Scaling no instance to terminate, until resumed', true);
+
+export const resumeCommand = (): Command => pauseOrResume('resume', 'end a pause', false);

@@ -1,0 +1,83 @@
+// The flags and help of the commands that need no AWS account.
+import { type Command, Option } from 'commander';
+import type { DemoFlags } from '../commands/demo.ts';
+import type { InvokeFlags } from '../commands/invoke.ts';
+import type { LocalFlags } from '../commands/local.ts';
+import type { SimulateFlags } from '../commands/simulate.ts';
+import { bundleOption, command, dockerBridgeOption, jsonOption, tableOption } from './flags.ts';
+
+export function demoCommand(): Command {
+  return command('demo', 'scale in under load, with idlefence and without; needs no AWS account', 'idlefence demo')
+    .addOption(bundleOption())
+    .option('--time-limit <duration>', 'give up after this long', '55s')
+    .addOption(jsonOption())
+    .action(async (flags: DemoFlags) => (await import('../commands/demo.ts')).demo(flags));
+}
+
+export function localCommand(): Command {
+  return command(
+    'local',
+    'keep a local fleet up until Ctrl-C, and write events that fit it',
+    'idlefence local\n  idlefence invoke .idlefence/event.json    # in another terminal',
+  )
+    .option('--idle <count>', 'how many instances are idle', '3')
+    .option('--busy <count>', 'how many run a job that never ends', '3')
+    .option('--dir <folder>', 'where the events and settings go', '.idlefence')
+    .option('--dynamodb-port <port>', 'the port of DynamoDB on 127.0.0.1; 0 is any free one', '0')
+    .option('--lift-claims-after <duration>', 'when a claimed or cordoned instance goes back to work', '20s')
+    .addOption(dockerBridgeOption())
+    .addOption(jsonOption())
+    .action(async (flags: LocalFlags) => (await import('../commands/local.ts')).local(flags));
+}
+
+const WHICH_TABLE = `
+The table is the one in --table; else that of a running \`idlefence local\` whose
+files are beside the event or in ./.idlefence; else the one in IDLEFENCE_TABLE.
+This is no dry run. On a real table, the instances in the answer are claimed,
+and take no jobs for 2 minutes (SCALE_IN) or 15 minutes (the other causes).
+If too few are idle, busy ones are cordoned for as long.`;
+
+export function invokeCommand(): Command {
+  return command(
+    'invoke',
+    'run the policy Lambda on an event, on this machine',
+    'idlefence invoke .idlefence/event.json',
+  )
+    .argument('<EVENT.json>', 'the event, or - for standard input')
+    .addOption(tableOption())
+    .option('--account <id>', 'the AWS account, where the event has a placeholder such as <account-id>')
+    .addOption(bundleOption())
+    .addOption(jsonOption())
+    .addHelpText('after', WHICH_TABLE)
+    .action(async (eventPath: string, flags: InvokeFlags) =>
+      (await import('../commands/invoke.ts')).invoke(eventPath, flags),
+    );
+}
+
+const SCENARIOS = `
+A scenario is a .json file, a .csv file of real jobs, or one of these:
+  3h-1-slot, 3h-4-slots, 30m-4-slots, 5m-8-slots   the four that run by default
+  daily-cycle, saturated-refresh, all
+docs/comparison.md describes the files, the strategies and the columns.`;
+
+export function simulateCommand(): Command {
+  return command(
+    'simulate',
+    'compare ways to scale in on a workload, in virtual time; needs no AWS account',
+    'idlefence simulate jobs.csv --slots 4',
+  )
+    .argument('[SCENARIO...]', 'what to simulate')
+    .option('--seeds <count>', 'how many random runs to average (default: 3, or fewer for a large scenario)')
+    .option('--first-seed <number>', 'the seed of the first of them', '1')
+    .option('--slots <count>', "the jobs that an instance runs at once (default: the scenario's, or 1)")
+    .option('--rules <file>', 'a module that exports `rules`, or a .json file in the form of IDLEFENCE_POLICY')
+    .addOption(new Option('--dates <order>', 'how to read 01/02/2027 in a CSV').choices(['day-first', 'month-first']))
+    .addOption(new Option('--decimal <mark>', 'how to read 1,234 in a CSV').choices(['point', 'comma']))
+    .option('--html <file>', 'where to write the page', 'idlefence-comparison.html')
+    .option('--no-html', 'write no page')
+    .addOption(jsonOption())
+    .addHelpText('after', SCENARIOS)
+    .action(async (names: string[], flags: SimulateFlags) =>
+      (await import('../commands/simulate.ts')).simulate(names, flags),
+    );
+}
