@@ -3,8 +3,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tools=.cache/python
-[[ -x $tools/bin/pip ]] || python3 -m venv "$tools"
-"$tools/bin/pip" install --quiet 'ruff~=0.14.0' 'mypy~=1.18.0'
+tools=$(bash scripts/tools/python-checkers.sh)
+"$tools/bin/ruff" --version
 "$tools/bin/ruff" check --no-cache examples
+"$tools/bin/mypy" --version
 "$tools/bin/mypy" --strict --cache-dir .cache/mypy examples/python-client

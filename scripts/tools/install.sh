@@ -43,3 +43,11 @@ unpack_debian() {
   for package in .apt/*.deb; do dpkg -x "$package" .; done
   rm -rf .apt
 }
+
+# install_python REQUIREMENT...
+# Makes the current folder a virtual environment, with these packages from PyPI.
+install_python() {
+  python3 -m venv . || fail "This check installs Python packages ($*), so it needs Python 3 with its venv module."
+  # Python compiles the few modules that are used when it first loads them.
+  bin/pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
