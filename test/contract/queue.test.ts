@@ -1,8 +1,10 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
 import { sqsQueue } from '../../lib/aws/sqs-queue.ts';
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
-import { useCloud } from '../support/cloud.ts';
+import { elasticMqUrl, useCloud } from '../support/cloud.ts';
+import { awsError } from '../support/proxy.ts';
 
 const scene = useCloud();
 
@@ -27,6 +29,8 @@ describe.each([
   ['in memory', inMemory],
   ['on SQS', onSqs],
 ])('a queue %s', (_, open) => {
+  const onFauxqs = open === onSqs && !elasticMqUrl;
+
   test('describes itself', async () => {
     const facts = { fifo: true, maxReceives: 7 };
     expect(await (await open(facts)).queue.describe()).toEqual({
@@ -54,6 +58,25 @@ describe.each([
     await queue.delete(again);
     expect(await queue.hide(again, 0)).toBe('lost');
   });
+
+  // fauxqs ends them all, and so a message cannot bounce from worker to worker there.
+  test.skipIf(onFauxqs)(
+    'leaves the other long polls open, and one of them takes a message that is handed back',
+    async () => {
+      const { queue, send } = await open({});
+      const polls = [take(queue, 1, 20_000), take(queue, 1, 20_000)];
+      // Nothing tells when a poll has begun to wait. One that begins late passes too.
+      await delay(300);
+      await send('job');
+      await queue.hide((await Promise.race(polls))[0], 0);
+      expect(
+        (await Promise.all(polls))
+          .flat()
+          .map(({ job }) => job.attempt)
+          .sort(),
+      ).toEqual([1, 2]);
+    },
+  );
 
   test('dead-letters a message that is asked for after its last receive, but not one sent anew', async () => {
     const { queue, send, dead } = await open({ maxReceives: 1 });
@@ -91,6 +114,12 @@ describe('the SQS adapter', () => {
   const note = { id: 'first-id', sentAt: 1e12, attempts: 0, continuation: { generation: 1, overdue: false } };
   const ten = Object.fromEntries([...'abcdefghij'].map((name) => [name, { type: 'String', value: name }]));
 
+  /** AWS documents that a message's attributes count towards its limit of 1 MiB. ElasticMQ counts only the body. */
+  function countingAttributes(forward, { MessageBody, MessageAttributes }) {
+    const parts = Object.entries(MessageAttributes).flatMap(([name, attribute]) => [name, ...Object.values(attribute)]);
+    return Buffer.byteLength(MessageBody + parts.join('')) > 2 ** 20 ? awsError('InvalidParameterValue') : forward();
+  }
+
   test.each([
     ['10 attributes', { body: 'job', attributes: ten }],
     [
@@ -100,15 +129,16 @@ describe('the SQS adapter', () => {
     ['1 MiB', { body: 'x'.repeat(2 ** 20), attributes: {} }],
   ])('puts the note of a message with %s in its trace header, and takes it out again', async (_, job) => {
     const { queue, proxies } = await onSqs({});
+    if (elasticMqUrl) proxies.sqs.on.SendMessage = countingAttributes;
     await queue.resend({ job, note }, 0);
     const { MessageBody, MessageAttributes, MessageSystemAttributes } = proxies.sqs.seen.at(-1).input;
     expect(Object.keys(MessageAttributes)).toEqual(Object.keys(job.attributes));
-    // The stand-in for SQS does not keep trace headers.
-    const Attributes = { AWSTraceHeader: MessageSystemAttributes.AWSTraceHeader.StringValue };
-    proxies.sqs.on.all = () => ({
-      status: 200,
-      body: { Messages: [{ Body: MessageBody, MessageAttributes, Attributes }] },
-    });
+    if (!elasticMqUrl) {
+      // fauxqs does not keep trace headers.
+      const Attributes = { AWSTraceHeader: MessageSystemAttributes.AWSTraceHeader.StringValue };
+      const Messages = [{ Body: MessageBody, MessageAttributes, Attributes }];
+      proxies.sqs.on.all = () => ({ status: 200, body: { Messages } });
+    }
     const [copy] = await take(queue);
     expect([copy.note, copy.job.attributes, copy.job.traceHeader]).toEqual([note, job.attributes, job.traceHeader]);
     expect(copy.job.body === job.body).toBe(true);
@@ -170,6 +200,12 @@ describe('the SQS adapter', () => {
     const { queue, proxies } = await onSqs({});
     proxies.sqs.on.all = () => ({ status: 200, body: { Messages: [{ Body: 'odd', MessageAttributes: { key } }] } });
     expect((await take(queue))[0].job.attributes).toEqual({ key: { type: key.DataType, value } });
+  });
+
+  test('takes an empty body for a renewal that worked', async () => {
+    const { queue, proxies } = await onSqs({});
+    proxies.sqs.on.all = () => ({ status: 200 });
+    expect(await queue.hide({ receipt: 'x' }, 1000)).toBe('hidden');
   });
 
   test('shares one description among those who ask together, but not with one who asks after it was sent', async () => {

@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { isFailing } from '../../lib/fence/record.ts';
 import { startMetadata } from '../../lib/local/servers/metadata-server.ts';
 import { markerKeyOf } from '../../lib/worker/queue/marker.ts';
+import { elasticMqUrl } from '../support/cloud.ts';
 import { EMPTY, useInstance, WAIT } from '../support/instance.ts';
 import { CLI, eventually } from '../support/processes.ts';
 
@@ -61,18 +62,32 @@ describe.concurrent.each(Object.entries(STARTERS))('%s', (_, start) => {
     expect(s.lines('runs')).toEqual([`${MessageId} 1 {}`]);
   });
 
-  test("gives a killed worker's long job to another instance, as the same job", async (context) => {
-    const s = await onInstance(context, { maxReceives: 2 });
-    const deliver = withEarlyCap(s);
-    const { MessageId } = await s.send('long');
-    const first = start(s, `${NOTE_RUN}; ${WAIT}`, brief);
-    await first.logged('job-continued');
-    first.child.kill('SIGKILL');
-    const second = start(s, NOTE_RUN, await otherInstance(s));
-    for (let looks = 0; looks < 3; looks++) await deliver();
-    await second.logged('job-done');
-    expect(s.lines('runs')).toEqual([`${MessageId} 1 {}`, `${MessageId} 2 {}`]);
-  });
+  // With 10 attributes a copy's note travels in the trace header, which fauxqs drops.
+  test.for(elasticMqUrl ? [0, 10] : [0])(
+    "gives a killed worker's long job with %i attributes to another instance, as the same job",
+    async (count, context) => {
+      const s = await onInstance(context, { maxReceives: 2 });
+      const deliver = withEarlyCap(s);
+      const names = [...'abcdefghij'].slice(0, count);
+      const MessageAttributes = Object.fromEntries(
+        names.map((name) => [name, { DataType: 'String', StringValue: name }]),
+      );
+      const { MessageId } = await s.send('long', { MessageAttributes });
+      const first = start(s, `${NOTE_RUN}; ${WAIT}`, brief);
+      await first.logged('job-continued');
+      first.child.kill('SIGKILL');
+      const second = start(s, NOTE_RUN, await otherInstance(s));
+      for (let looks = 0; looks < 3; looks++) await deliver();
+      await second.logged('job-done');
+      const runs = s.lines('runs').map((line) => line.split(' '));
+      expect(
+        runs.map(([id, attempt, attributes]) => [id, attempt, Object.keys(JSON.parse(attributes)).sort()]),
+      ).toEqual([
+        [MessageId, '1', names],
+        [MessageId, '2', names],
+      ]);
+    },
+  );
 
   test('dead-letters none of 30 messages with a program missing, while the healthy instance is busy', async (context) => {
     const s = await onInstance(context, { maxReceives: 1 });

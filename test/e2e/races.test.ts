@@ -65,6 +65,26 @@ describe.concurrent('a race', () => {
     expect([loser.out, await s.messages()]).toEqual([[], { visible: 0, hidden: 0, dead: 0 }]);
   });
 
+  // Only ElasticMQ can show a bounce. On fauxqs, the message ends every worker's poll.
+  test('that three claims win does not bounce a message among the polls that are still open', async (context) => {
+    const s = await setUp(context, { maxReceives: 10 });
+    const allClaimed = Promise.withResolvers();
+    s.proxies.sqs.on.ReceiveMessage = (forward) => allClaimed.promise.then(forward);
+    const claimed = await Promise.all(many(3, 'a').map(({ id }) => s.startWorker(id, ['--poll-wait', '4s'])));
+    await eventually(() => s.proxies.sqs.count('ReceiveMessage') >= 3);
+    const answered = new Set();
+    await eventually(async () => {
+      for (const id of (await s.invoke(eventOf(claimed, 3))).answer.InstanceIDs) answered.add(id);
+      return answered.size === 3;
+    });
+    allClaimed.resolve();
+    await s.send('0.01 job');
+    const handedBack = () => claimed.flatMap((worker) => worker.logs()).filter(({ event }) => event === 'handing-back');
+    await eventually(() => handedBack().length > 0);
+    await (await s.startWorker('i-free')).logged('job-done');
+    expect([handedBack().map(({ attempt }) => attempt), claimed.flatMap(({ out }) => out)]).toEqual([[1], []]);
+  });
+
   test('between a stream of jobs and a stream of calls never starts a job on an answered instance', async (context) => {
     const s = await setUp(context, { maxReceives: 2 });
     const fleet = await Promise.all(many(4, 'a').map(({ id }) => s.startWorker(id)));

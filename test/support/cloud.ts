@@ -1,7 +1,7 @@
 // DynamoDB, SQS and instance metadata on loopback, for tests that use the real adapters or real processes.
 import { randomUUID } from 'node:crypto';
 import { SQS } from '@aws-sdk/client-sqs';
-import { afterAll, beforeAll, onTestFinished } from 'vitest';
+import { afterAll, beforeAll, inject, onTestFinished } from 'vitest';
 import { createTable } from '../../lib/aws/create-table.ts';
 import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
 import { isTransient } from '../../lib/core/errors.ts';
@@ -11,12 +11,15 @@ import { startMetadata } from '../../lib/local/servers/metadata-server.ts';
 import { startProxy } from './proxy.ts';
 import { arnOf, GROUP, recordOf } from './records.ts';
 
+/** Set by `npm run test:elasticmq`, which starts and stops that server. Otherwise SQS is fauxqs. */
+export const elasticMqUrl = inject('elasticMqUrl');
+
 /** Call it at the top of a file. Each test then makes a scene of its own. */
 export function useCloud() {
   const servers = {};
   beforeAll(async () => {
     servers.dynamodb = await startDynamoDb();
-    servers.sqs = await startSqs();
+    servers.sqs = elasticMqUrl ? { url: elasticMqUrl, stop() {} } : await startSqs();
   });
   afterAll(() => Promise.all(Object.values(servers).map((server) => server.stop())));
   return (options) => scene(servers, options);

@@ -22,11 +22,15 @@ export async function startProxy(target) {
       proxy.seen.push({ action, input });
       const forward = async () => {
         const reply = await fetch(target, { method: 'POST', headers, body: JSON.stringify(input) });
-        return { status: reply.status, body: await reply.json() };
+        // An action that has no result is answered with an empty body.
+        const text = await reply.text();
+        return { status: reply.status, body: text ? JSON.parse(text) : undefined };
       };
       const reply = await (proxy.on[action] ?? proxy.on.all ?? forward)(forward, input);
       if (!reply) return response.destroy();
-      response.writeHead(reply.status, { 'content-type': headers['content-type'] }).write(JSON.stringify(reply.body));
+      response
+        .writeHead(reply.status, { 'content-type': headers['content-type'] })
+        .write(JSON.stringify(reply.body) ?? '');
       if (!reply.unfinished) response.end();
     } catch {
       response.destroy();

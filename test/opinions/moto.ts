@@ -1,27 +1,28 @@
-// `npm run test:moto`: the adapters against moto, a second opinion on the wire formats. Needs `moto_server` on the PATH.
+// `npm run test:moto`: the adapters against moto, a second opinion on the wire formats.
 // moto's hooks do nothing and it calls no policy, so waits are beyond it.
 import assert from 'node:assert/strict';
-import { spawn } from 'node:child_process';
-import { createServer } from 'node:http';
+import { execFileSync } from 'node:child_process';
+import { join } from 'node:path';
 import { AutoScaling } from '@aws-sdk/client-auto-scaling';
 import { EC2 } from '@aws-sdk/client-ec2';
 import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { ec2 } from '../../lib/aws/ec2.ts';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
-import { persist } from '../../lib/custom-resources/response.ts';
-import { loopbackEnvironment } from '../../lib/local/environment.ts';
-import { listen } from '../../lib/local/servers/emulators.ts';
+import { confineToLoopback } from '../../lib/local/environment.ts';
 import { reconcile } from '../../lib/reconciler/pass.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { GROUP, recordOf } from '../support/records.ts';
+import { installed, serve } from './tools.ts';
 
-Object.assign(process.env, loopbackEnvironment());
-const { url: endpoint, stop } = await listen(createServer());
-await stop();
-const moto = spawn('moto_server', ['-H', '127.0.0.1', '-p', new URL(endpoint).port], { stdio: 'ignore' });
-process.on('exit', () => moto.kill());
-await persist(systemRuntime, 120_000, () => fetch(`${endpoint}/moto-api/data.json`));
+const bin = join(installed('moto'), 'bin');
+confineToLoopback();
+execFileSync(join(bin, 'python'), ['-c', 'import moto; print("moto", moto.__version__)'], { stdio: 'inherit' });
+const { url: endpoint } = await serve(
+  join(bin, 'moto_server'),
+  ['-H', '127.0.0.1', '-p', '0'],
+  /Running on http:\/\/127\.0\.0\.1:(\d+)/,
+);
 
 const api = new AutoScaling({ endpoint });
 const named = { AutoScalingGroupName: GROUP };
@@ -46,6 +47,8 @@ await api.putLifecycleHook({
   LifecycleHookName: 'idlefence',
   LifecycleTransition: transition,
   HeartbeatTimeout: 1800,
+  // moto's groups cannot retain an instance, and the reconciler would rightly report that beside ABANDON.
+  DefaultResult: 'CONTINUE',
 });
 
 const store = new MemoryStore();

@@ -1,0 +1,10 @@
+import { defineConfig } from 'vitest/config';
+import suite from '../../vitest.config.ts';
+
+export default defineConfig({
+  test: {
+    ...suite.test,
+    include: ['test/contract/queue.test.ts', 'test/e2e/races.test.ts', 'test/e2e/copies.test.ts'],
+    globalSetup: 'test/opinions/elasticmq.ts',
+  },
+});
