@@ -1,4 +1,4 @@
-// `npm run bench [-- NAME...]`: measures the built artefacts, and prints the table of docs/performance.md.
+// `npm run bench [-- NAME...]`: measures the built artefacts, and prints the figures of docs/internals/performance.md.
 import { rmSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { confineToLoopback } from '../lib/local/environment.ts';

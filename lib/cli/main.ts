@@ -6,7 +6,7 @@ import { program } from './program.ts';
 
 const FIXES: Record<ServiceFault, string> = {
   denied:
-    'Check whose credentials are in use, and allow them that action. docs/reference.md lists what each command needs.',
+    'Check whose credentials are in use, and allow them that action. docs/reference/settings.md lists what each command needs.',
   'not-found':
     "Check the name, AWS_REGION and which account your credentials are for. The table is the stack's TableName.",
   unavailable: 'Check your credentials, AWS_REGION, AWS_ENDPOINT_URL and the network, and run the command again.',

@@ -1,4 +1,4 @@
-// Everything that a trial counts. docs/simulation.md explains each.
+// Everything that a trial counts. test/faults/README.md explains each.
 
 /** By the occasion on which they can strike. A new occasion goes last, so that each seed keeps the faults that it had. */
 export const FAULTS = {
@@ -90,7 +90,7 @@ export const LONG_RUN_PATHS = [
   'worker-sound',
 ] as const;
 
-/** Harm that docs/guarantee.md allows, each in one exact case. */
+/** Harm that docs/reference/guarantee.md allows, each in one exact case. */
 export const EXCUSES = {
   kills: [
     'killed-without-asking',

@@ -1,4 +1,4 @@
-// `npm run soak`: runs many seeds of the fault simulation, or replays one. See docs/simulation.md.
+// `npm run soak`: runs many seeds of the fault simulation, or replays one. See docs/internals/testing.md.
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { HOUR } from '../../lib/core/timing.ts';
 import { EXCUSES, FAULTS, LONG_RUN_PATHS, PATHS } from './names.ts';

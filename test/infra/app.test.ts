@@ -90,7 +90,8 @@ describe('the fleet', () => {
   });
 
   test('has every output that the walk-through reads', () => {
-    const read = [...readFileSync(join(ROOT, 'docs/deploy.md'), 'utf8').matchAll(/\$\(output (\w+)\)/g)];
+    const page = readFileSync(join(ROOT, 'docs/guide/getting-started.md'), 'utf8');
+    const read = [...page.matchAll(/\$\(output (\w+)\)/g)];
     expect(read.length).toBeGreaterThan(2);
     expect(Object.keys(fleet.outputs())).toEqual(expect.arrayContaining(read.map(([, name]) => name)));
   });

@@ -58,7 +58,7 @@ const SCENARIOS = `
 A scenario is a .json file, a .csv file of real jobs, or one of these:
   3h-1-slot, 3h-4-slots, 30m-4-slots, 5m-8-slots   the four that run by default
   daily-cycle, saturated-refresh, all
-docs/comparison.md describes the files, the strategies and the columns.`;
+docs/internals/comparison.md describes the files, the strategies and the columns.`;
 
 export function simulateCommand(): Command {
   return command(
