@@ -1,3 +1,4 @@
+// `idlefence/policy`: the termination policy's Lambda handler, and the rules that it can be given.
 import middy from '@middy/core';
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult, Context } from 'aws-lambda';
 import { dynamoStore } from './aws/dynamo-store.ts';
@@ -6,12 +7,10 @@ import { lambdaTelemetry } from './aws/telemetry.ts';
 import { METRICS } from './core/names.ts';
 import type { Store } from './core/ports.ts';
 import { readSetting } from './core/settings.ts';
-import { callPolicy, DEADLINE_MS } from './policy/call.ts';
-import { failed, faultOf, type Outcome } from './policy/outcome.ts';
-import { parseRequest, type Request } from './policy/request.ts';
+import { type AnsweredEvent, answerEvent, DEADLINE_MS } from './policy/call.ts';
+import { failed, summarize, toFault } from './policy/outcome.ts';
+import type { Request } from './policy/request.ts';
 import { type PolicyOptions, type PolicySettings, readPolicySettings } from './policy/settings.ts';
-import { summarize } from './policy/summary.ts';
-import type { PolicyHandler } from './policy-handler.ts';
 
 export type { Duration } from './core/duration.ts';
 export type { Cause } from './core/names.ts';
@@ -34,40 +33,66 @@ export interface HandlerOptions extends PolicyOptions {
   readonly table?: string;
 }
 
-export type { PolicyHandler };
+// These stand in for middy's own types, which import an optional package and so do not compile with skipLibCheck off.
 
-const LONGEST_CHARGED_START_MS = 600;
-/** Short enough that a request whose reply was lost can be repeated in time. */
+/** What middy hands to a middleware. */
+interface MiddlewareRequest {
+  event: AutoScalingScaleInEvent;
+  context: Context;
+  response: AutoScalingScaleInResult | null | undefined;
+  earlyResponse?: AutoScalingScaleInResult | null | undefined;
+  error: Error | null | undefined;
+  internal: Record<string, unknown>;
+}
+
+/** A middy middleware. */
+interface Middleware {
+  before?(request: MiddlewareRequest): unknown;
+  after?(request: MiddlewareRequest): unknown;
+  onError?(request: MiddlewareRequest): unknown;
+  name?: string;
+}
+
+/** The termination policy's Lambda handler, which takes middy's middleware. */
+export interface PolicyHandler {
+  (event: AutoScalingScaleInEvent, context: Context): Promise<AutoScalingScaleInResult>;
+  use(middleware: Middleware | Middleware[]): PolicyHandler;
+  before(step: (request: MiddlewareRequest) => unknown): PolicyHandler;
+  after(step: (request: MiddlewareRequest) => unknown): PolicyHandler;
+  onError(step: (request: MiddlewareRequest) => unknown): PolicyHandler;
+}
+
+/** At most this much of a cold start counts against the first call, so that the call still has time to claim. */
+const LONGEST_COUNTED_START_MS = 600;
+/** This is short enough that a request whose reply was lost can be repeated in time. */
 const REQUEST_TIMEOUT_MS = 500;
+/** The handler keeps this much of the function's own timeout for logging and returning. */
+const TIMEOUT_MARGIN_MS = 100;
 
 /** Makes the termination policy: a middy handler that answers in time, and never throws. */
 export function createHandler({ table, ...options }: HandlerOptions = {}): PolicyHandler {
   const telemetry = lambdaTelemetry();
-  const { clock } = systemRuntime;
-  // Auto Scaling waits through a cold start too, so the first call pays for the time since the process began.
-  let startUpMs = Math.min(clock.monotonic(), LONGEST_CHARGED_START_MS);
-  // Read in the first call, so that a wrong setting gives an answer and a metric, not a failed start.
-  let settings: PolicySettings | undefined;
-  let store: Store | undefined;
+  // Auto Scaling waits through a cold start too, so the first call's deadline counts from the start of the process.
+  let startUpMs = Math.min(systemRuntime.clock.monotonic(), LONGEST_COUNTED_START_MS);
+  let ready: { settings: PolicySettings; store: Store } | undefined;
 
-  async function ask(request: Request, deadlineMs: number): Promise<Outcome> {
-    const begunAt = clock.monotonic();
-    settings ??= readPolicySettings(options, process.env);
-    store ??= dynamoStore({
-      table: readSetting('table', table, process.env),
-      timeoutMs: REQUEST_TIMEOUT_MS,
-      client: { region: process.env.AWS_REGION || request.account.region },
-    });
-    return callPolicy(
-      request,
-      settings,
-      { ...systemRuntime, store },
-      Math.round(deadlineMs - (clock.monotonic() - begunAt)),
-    );
+  /** The settings are read in the first call, so that a wrong one gives an answer and a metric, not a failed start. */
+  function setUp({ account }: Request): { settings: PolicySettings; store: Store } {
+    ready ??= {
+      settings: readPolicySettings(options, process.env),
+      store: dynamoStore({
+        table: readSetting('table', table, process.env),
+        timeoutMs: REQUEST_TIMEOUT_MS,
+        client: { region: process.env.AWS_REGION || account.region },
+      }),
+    };
+    return ready;
   }
 
-  function answer(outcome: Outcome, context?: Context, request?: Request, group = 'unknown'): AutoScalingScaleInResult {
-    const summary = summarize(request, outcome);
+  /** Rule 7: every call leaves a log line and metrics, which tell a broken policy from a busy fleet. */
+  function report(answered: AnsweredEvent, context?: Context): AutoScalingScaleInResult {
+    const { request, group = 'unknown' } = answered;
+    const summary = summarize(request, answered);
     const { fault, returned, wanted, inDoubt, cordoned, refreshAtRisk } = summary;
     telemetry.log({
       level: fault ? 'error' : refreshAtRisk || (inDoubt > 0 && returned < wanted) ? 'warn' : 'info',
@@ -85,25 +110,19 @@ export function createHandler({ table, ...options }: HandlerOptions = {}): Polic
       [METRICS.inDoubt]: inDoubt,
       [METRICS.faults]: fault ? 1 : 0,
     });
-    return { InstanceIDs: [...outcome.chosen.keys()] };
+    return answered.response;
   }
 
   async function handle(event: AutoScalingScaleInEvent, context: Context): Promise<AutoScalingScaleInResult> {
-    const dueAt = clock.monotonic() + DEADLINE_MS - startUpMs;
-    startUpMs = 0;
-    const parsed = parseRequest(event, context.invokedFunctionArn?.split(':')[4]);
-    if (parsed.kind === 'malformed') {
-      return answer(failed({ reason: 'malformed-event', detail: parsed.problem }), context, undefined, parsed.group);
-    }
-    const { request } = parsed;
     // The function's own timeout may have been set below Auto Scaling's.
-    const remainingMs = (context.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY) - 100;
-    const deadlineMs = Math.min(dueAt - clock.monotonic(), remainingMs);
-    const outcome = await ask(request, deadlineMs).catch((error: unknown) => failed(faultOf(error)));
-    return answer(outcome, context, request, request.group);
+    const remainingMs = (context.getRemainingTimeInMillis?.() ?? Number.POSITIVE_INFINITY) - TIMEOUT_MARGIN_MS;
+    const deadlineMs = Math.min(DEADLINE_MS - startUpMs, remainingMs);
+    startUpMs = 0;
+    const ownAccountId = context.invokedFunctionArn?.split(':')[4];
+    return report(await answerEvent(event, systemRuntime, setUp, { deadlineMs, ownAccountId }), context);
   }
 
   return middy(handle, { timeoutEarlyInMillis: 0 }).onError(({ error, context }) =>
-    answer(failed(faultOf(error)), context),
+    report({ ...failed(toFault(error)), response: { InstanceIDs: [] } }, context),
   );
 }

@@ -10,8 +10,7 @@ import { readWorkerSettings } from './core/settings.ts';
 import { HOUR } from './core/timing.ts';
 import type { InstanceRecord, Labels } from './fence/record.ts';
 import { heartbeat, seal, withHold, withLabels } from './fence/transitions.ts';
-import { callPolicy } from './policy/call.ts';
-import { parseRequest } from './policy/request.ts';
+import { answerEvent } from './policy/call.ts';
 import { type PolicyOptions, readPolicySettings } from './policy/settings.ts';
 import { IMAGINARY_HOST, imaginaryHold, SIMULATED_ACCOUNT } from './sim/imaginary.ts';
 import { MemoryQueue } from './sim/memory-queue.ts';
@@ -92,27 +91,24 @@ export async function tryPolicy(options: PolicyOptions, asked: TestRequest): Pro
     return { AvailabilityZone: zone, InstanceMarketOption: market };
   };
   const { partition, region, accountId } = SIMULATED_ACCOUNT;
-  const parsed = parseRequest({
+  const event = {
     AutoScalingGroupARN: `arn:${partition}:autoscaling:${region}:${accountId}:autoScalingGroup:0`,
     AutoScalingGroupName: GROUP,
     Cause: cause,
     CapacityToTerminate: [{ ...placed(instances[0] ?? {}), Capacity: wanted }],
     Instances: instances.map((instance) => ({ ...placed(instance), InstanceId: instance.id })),
-  });
-  if (parsed.kind === 'malformed') throw new SettingError(`The request is wrong: ${parsed.problem}`);
+  };
 
   const store = new MemoryStore();
   for (const instance of instances) {
     if (!(await store.swap(recordOf(instance, now), undefined)))
       throw new SettingError(`${instance.id} is given twice.`);
   }
-  const services = { ...systemRuntime, clock: { ...systemRuntime.clock, now: () => now }, store };
-  const { chosen, kept, cordoned, fault } = await callPolicy(
-    parsed.request,
-    readPolicySettings(options),
-    services,
-    HOUR,
-  );
+  const runtime = { ...systemRuntime, clock: { ...systemRuntime.clock, now: () => now } };
+  const settings = readPolicySettings(options);
+  const answered = await answerEvent(event, runtime, () => ({ settings, store }), { deadlineMs: HOUR });
+  const { request, chosen, kept, cordoned, fault } = answered;
+  if (!request) throw new SettingError(`The request is wrong: ${fault?.detail}`);
   const reasons = Object.fromEntries([...chosen, ...kept]);
   return {
     returned: [...chosen.keys()].sort(),

@@ -2,8 +2,7 @@
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
 import type { Store } from '../core/ports.ts';
 import { readWorkerSettings } from '../core/settings.ts';
-import { callPolicy, DEADLINE_MS } from '../policy/call.ts';
-import { parseRequest } from '../policy/request.ts';
+import { answerEvent } from '../policy/call.ts';
 import { Machine } from '../sim/machine.ts';
 import { MemoryStore } from '../sim/memory-store.ts';
 import type { Network } from './network.ts';
@@ -42,10 +41,9 @@ export function fenced({ runtime, network, slots, rules, runs }: StrategyContext
   const settings = readWorkerSettings({ table: 'simulated', queueUrl, concurrency: slots }, {});
 
   async function policy(event: AutoScalingScaleInEvent): Promise<AutoScalingScaleInResult> {
-    const parsed = parseRequest(event);
-    if (parsed.kind === 'malformed') throw new Error(parsed.problem);
-    const { chosen } = await callPolicy(parsed.request, rules, { ...runtime, store }, DEADLINE_MS);
-    return { InstanceIDs: [...chosen.keys()] };
+    const { request, response, fault } = await answerEvent(event, runtime, () => ({ settings: rules, store }));
+    if (!request) throw new Error(fault?.detail);
+    return response;
   }
   return {
     group: { policy: (event) => network.call('lambda', () => policy(event)) },

@@ -52,8 +52,15 @@ export function listingOf(record: InstanceRecord, now: number): Listing {
   return { listedAt, lane, position: `${zone}#${sortable(listedAt + LISTING_LIFE_MS)}#${id}#${launchedAt}` };
 }
 
-/** What a position on a shelf says, without a read of the record. */
-export function readPosition(position: string): { zone: string; until: number; launchedAt: number } {
+export interface ParsedPosition {
+  readonly zone: string;
+  /** When the listing runs out. */
+  readonly until: number;
+  readonly launchedAt: number;
+}
+
+/** What the position of an idle or busy instance says, without a read of its record. */
+export function parsePosition(position: string): ParsedPosition {
   const [zone = '', until, , launchedAt] = position.split('#');
   return { zone, until: Number(until), launchedAt: Number(launchedAt) };
 }
@@ -63,9 +70,9 @@ export function idleRange(group: string, market: Market, zone: string, now: numb
   return { lane: laneOf(group, market), from: `${zone}#${sortable(now)}`, to: `${zone}#${LAST}` };
 }
 
-/** A whole shelf, zone after zone. Dead listings are among them: read on with `skipAhead`. */
-export function shelfRange(group: string, shelf: IndexPartition): IndexRange {
-  return { lane: laneOf(group, shelf), from: ' ', to: LAST };
+/** A whole partition, zone after zone. Dead listings are among them: read on with `skipAhead`. */
+export function partitionRange(group: string, partition: IndexPartition): IndexRange {
+  return { lane: laneOf(group, partition), from: ' ', to: LAST };
 }
 
 /** The instances whose claim, or cordon, is within its lease. The latest to run out come first. */
@@ -89,7 +96,7 @@ export function rangeAfter(range: IndexRange, position: string): IndexRange {
 
 /** Goes on after `position`, past its zone's dead listings or past the whole zone. */
 export function skipAhead(range: IndexRange, position: string, now: number, past: 'dead' | 'zone'): IndexRange {
-  const { zone, until } = readPosition(position);
+  const { zone, until } = parsePosition(position);
   if (past === 'dead' && until >= now) return rangeAfter(range, position);
   return { ...range, from: `${zone}#${past === 'dead' ? sortable(now) : LAST}` };
 }

@@ -3,7 +3,6 @@ import { capacityOf, type Group } from '../core/group.ts';
 import { type Cause, MARKETS } from '../core/names.ts';
 import { liftsProtection } from '../fence/transitions.ts';
 import { type Place, type Quota, type Request, samePlace } from '../policy/request.ts';
-import { Roster } from '../policy/roster.ts';
 import { isDoubted, isServing, type Member, surplusOf } from './members.ts';
 
 /** The share of a group that Auto Scaling replaces at once by default. */
@@ -74,7 +73,7 @@ export function demandOf(
     group: group.name,
     cause: replacing ? replacement : 'SCALE_IN',
     quotas: quotasFor(serving, candidates, replacing ? batch : surplus),
-    suggested: Roster.of(candidates.map((member) => [member.id, shared(placeOf(member))])),
+    suggested: new Map(candidates.map((member) => [member.id, shared(placeOf(member))])),
     // With every place on offer, the policy takes nothing that is not suggested.
     places,
     hasMoreInstances: false,

@@ -5,7 +5,7 @@ import { resolve } from 'node:path';
 import * as v from 'valibot';
 import { SettingError } from '../core/errors.ts';
 import { SECOND } from '../core/timing.ts';
-import type { Summary } from '../policy/summary.ts';
+import type { Summary } from '../policy/outcome.ts';
 import { BUILT } from './built-files.ts';
 import { LOCAL_ACCOUNT, LOCAL_REGION } from './environment.ts';
 import type { HostReply, HostRequest } from './lambda-host.ts';

@@ -13,7 +13,6 @@ import { callPolicy } from '../policy/call.ts';
 import { Forecast } from '../policy/cordon/forecast.ts';
 import type { Outcome } from '../policy/outcome.ts';
 import { type Request, totalWanted } from '../policy/request.ts';
-import { Roster } from '../policy/roster.ts';
 import type { PolicySettings } from '../policy/settings.ts';
 import { type InstanceStatus, instanceStatus } from './status.ts';
 import { inService, outOfService, type Verdict, withFailing } from './verdict.ts';
@@ -65,7 +64,7 @@ function requestForOnly(member: Member, group: Group, cause: Cause): Request {
     group: group.name,
     cause,
     quotas: [{ ...place, wanted: weight }],
-    suggested: Roster.of([[id, place]]),
+    suggested: new Map([[id, place]]),
     // With every place on offer, the policy takes nothing in its stead.
     places: placesOf(group),
     hasMoreInstances: false,
@@ -105,7 +104,7 @@ function demandIn({ group, members }: Snapshot, now: number, refreshStartedAt?: 
   const demand = demandOf(group, members, { now, refreshStartedAt });
   if (!demand || !functionOf(group.terminationPolicies) || group.protectsNewInstances) return demand;
   const shielded = new Set(members.filter((member) => member.protected).map(({ id }) => id));
-  const suggested = Roster.of(demand.suggested.entries.filter(([id]) => !shielded.has(id)));
+  const suggested = new Map([...demand.suggested].filter(([id]) => !shielded.has(id)));
   return { ...demand, suggested, liftsProtection: false };
 }
 
@@ -129,7 +128,7 @@ function freeInMs(member: Member, members: readonly Member[], now: number): numb
   const informed = outlooks.every((outlook) => outlook?.endsAt !== undefined || outlook?.lengthsMs.length);
   if (!member.record || outlooks.length === 0 || !informed || isDoubted(member)) return undefined;
   const records = members.flatMap(({ record }) => record ?? []);
-  return Math.round(new Forecast(records, now).waitOf(member.record).expectedMs);
+  return Math.round(new Forecast(records, now).waitFor(member.record).expectedMs);
 }
 
 export async function explain(

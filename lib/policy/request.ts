@@ -1,6 +1,6 @@
+// Turns Auto Scaling's event into a request.
 import * as v from 'valibot';
 import { type Account, CAUSES, type Cause, type Market, marketOf } from '../core/names.ts';
-import { Roster } from './roster.ts';
 
 /** A zone and a purchase option: the unit in which Auto Scaling counts. */
 export interface Place {
@@ -8,6 +8,7 @@ export interface Place {
   readonly market: Market;
 }
 
+/** The capacity that Auto Scaling wants terminated in one place. */
 export interface Quota extends Place {
   readonly wanted: number;
 }
@@ -16,19 +17,18 @@ export interface Request {
   readonly account: Account;
   readonly group: string;
   readonly cause: Cause;
-  /** One for each place, none of them zero. */
+  /** There is one quota for each place of which something is wanted. */
   readonly quotas: readonly Quota[];
-  /** Instances of one place share one `Place`. */
-  readonly suggested: Roster;
+  /** The instances that Auto Scaling suggests, by id. Those of one place share one `Place` object. */
+  readonly suggested: ReadonlyMap<string, Place>;
+  /** The places of the suggested instances. */
   readonly places: readonly Place[];
   readonly hasMoreInstances: boolean;
-  /** Not in the event, but worked out during a refresh: whether an unsuggested instance of this age is outdated too. */
-  readonly isOutdated?: (launchedAt: number) => boolean;
-  /** The reconciler asks, in order to lift protection: claims have no lease, and cordons are its own. */
+  /** The reconciler is asking, in order to lift protection. Its claims never lapse, and its cordons have their own cause. */
   readonly liftsProtection?: boolean;
 }
 
-export type Parsed =
+export type ParsedEvent =
   | { readonly kind: 'request'; readonly request: Request }
   | { readonly kind: 'malformed'; readonly problem: string; readonly group?: string };
 
@@ -41,60 +41,55 @@ const INSTANCE_ID = /^[\w-]{1,64}$/;
 const instance = v.object({ ...placed, InstanceId: v.pipe(v.string(), v.regex(INSTANCE_ID)) });
 type Suggestion = v.InferOutput<typeof instance>;
 type Issues = readonly [v.BaseIssue<unknown>, ...unknown[]];
-/** Far more places than a region has. It keeps the search among them short, whatever the event holds. */
-const MOST_CHECKED = 100;
 const schema = v.object({
   ...named.entries,
   AutoScalingGroupARN: v.pipe(v.string(), v.regex(GROUP_ARN, 'Expected the ARN of an Auto Scaling group')),
   Cause: v.picklist(CAUSES),
   CapacityToTerminate: v.array(v.object({ ...placed, Capacity: v.pipe(v.number(), v.safeInteger(), v.minValue(0)) })),
-  // Checked one by one below. A schema for all 30,000 would take as long as the rest of the call.
+  // `readSuggested` checks the entries. A schema for all 30,000 would take as long as the rest of the call.
   Instances: v.custom<readonly (Partial<Suggestion> | null)[]>(Array.isArray, 'Expected a list'),
   HasMoreInstances: v.nullish(v.boolean(), false),
 });
 
 export const samePlace = (a: Place, b: Place): boolean => a.zone === b.zone && a.market === b.market;
 
-/** Auto Scaling has listed every instance of this place that it would take. */
-export const isOnOffer = ({ hasMoreInstances, places }: Request, place: Place): boolean =>
-  !hasMoreInstances && places.some((offered) => samePlace(offered, place));
+/** Whether Auto Scaling has suggested every instance of this place that it would take. */
+export const isFullyListed = ({ hasMoreInstances, places }: Request, place: Place): boolean =>
+  !hasMoreInstances && places.some((listed) => samePlace(listed, place));
 
-export const isReplacement = ({ cause }: Pick<Request, 'cause'>): boolean =>
-  cause === 'INSTANCE_REFRESH' || cause === 'MAX_INSTANCE_LIFETIME';
-
-/** The schema sees the first instance of each zone and purchase option, and any other whose id looks wrong. */
-function rosterOf(
+/**
+ * Checks the suggested instances, and returns them or the first that is wrong. To save time, the schema sees only the
+ * first instance with each zone and purchase option, and any other whose id looks wrong.
+ */
+function readSuggested(
   entries: readonly (Partial<Suggestion> | null)[],
-  placeOf: (entry: Suggestion) => Place,
-): Roster | { readonly index: number; readonly issues: Issues } {
-  const roster = new Roster(entries.length);
-  const checked: (Suggestion & { readonly place: Place })[] = [];
-  for (let index = 0; index < entries.length; index++) {
-    const entry = entries[index];
+  sharedPlace: (entry: Suggestion) => Place,
+): Map<string, Place> | { readonly index: number; readonly issues: Issues } {
+  const suggested = new Map<string, Place>();
+  const checkedByZone = new Map<unknown, Map<unknown, Place>>();
+  for (const [index, entry] of entries.entries()) {
     const id = entry?.InstanceId;
-    const like = checked.find(
-      (other) =>
-        other.AvailabilityZone === entry?.AvailabilityZone && other.InstanceMarketOption === entry.InstanceMarketOption,
-    );
-    if (like && typeof id === 'string' && INSTANCE_ID.test(id)) {
-      roster.add(id, like.place);
+    const checked = checkedByZone.get(entry?.AvailabilityZone)?.get(entry?.InstanceMarketOption);
+    if (checked && typeof id === 'string' && INSTANCE_ID.test(id)) {
+      suggested.set(id, checked);
       continue;
     }
     const { success, output, issues } = v.safeParse(instance, entry);
     if (!success) return { index, issues };
-    const place = placeOf(output);
-    if (checked.length < MOST_CHECKED) checked.push({ ...output, place });
-    roster.add(output.InstanceId, place);
+    const place = sharedPlace(output);
+    const inZone = checkedByZone.get(output.AvailabilityZone) ?? new Map<unknown, Place>();
+    checkedByZone.set(output.AvailabilityZone, inZone.set(output.InstanceMarketOption, place));
+    suggested.set(output.InstanceId, place);
   }
-  return roster;
+  return suggested;
 }
 
 /**
  * @param ownAccountId stands in for a placeholder such as the `<account-id>` in AWS's sample event.
  * A group can only call a function in its own account.
  */
-export function parseRequest(input: unknown, ownAccountId?: string): Parsed {
-  function malformed([issue]: Issues, within?: string): Parsed {
+export function parseRequest(input: unknown, ownAccountId?: string): ParsedEvent {
+  function malformed([issue]: Issues, within?: string): ParsedEvent {
     const field = [within, v.getDotPath(issue)].filter(Boolean).join('.') || 'The event';
     const problem = `${field}: ${issue.input === undefined ? 'missing' : issue.message}`;
     return { kind: 'malformed', problem, group: v.is(named, input) ? input.AutoScalingGroupName : undefined };
@@ -105,20 +100,20 @@ export function parseRequest(input: unknown, ownAccountId?: string): Parsed {
   const [, partition = '', region = '', accountId = ''] = GROUP_ARN.exec(event.AutoScalingGroupARN) ?? [];
 
   const known: Record<Market, Map<string, Place>> = { 'on-demand': new Map(), spot: new Map() };
-  function placeOf(entry: { AvailabilityZone: string; InstanceMarketOption: string }): Place {
+  function sharedPlace(entry: { AvailabilityZone: string; InstanceMarketOption: string }): Place {
     const zone = entry.AvailabilityZone;
     const market = marketOf(entry.InstanceMarketOption);
     if (!known[market].has(zone)) known[market].set(zone, { zone, market });
     return known[market].get(zone) as Place;
   }
 
-  const suggested = rosterOf(event.Instances, placeOf);
-  if (!(suggested instanceof Roster)) return malformed(suggested.issues, `Instances.${suggested.index}`);
+  const suggested = readSuggested(event.Instances, sharedPlace);
+  if (!(suggested instanceof Map)) return malformed(suggested.issues, `Instances.${suggested.index}`);
   const places = Object.values(known).flatMap((byZone) => [...byZone.values()]);
 
   const wanted = new Map<Place, number>();
   for (const entry of event.CapacityToTerminate) {
-    const place = placeOf(entry);
+    const place = sharedPlace(entry);
     if (entry.Capacity > 0) wanted.set(place, (wanted.get(place) ?? 0) + entry.Capacity);
   }
 

@@ -1,3 +1,4 @@
+// The policy's options, from code and from the `IDLEFENCE_POLICY` environment variable.
 import * as v from 'valibot';
 import { SettingError } from '../core/errors.ts';
 import { CAUSES, type Cause } from '../core/names.ts';
@@ -14,7 +15,7 @@ export interface PolicyOptions {
   readonly prefer?: readonly PreferRule[];
   /** The most instances that may be cordoned or on their way out at once, by cause. @default what is asked */
   readonly budgets?: Readonly<Partial<Record<Cause, number>>>;
-  /** Whether to drain busy instances when too few are idle. @default true */
+  /** Whether to cordon busy instances when too few are idle. @default true */
   readonly cordons?: boolean;
   /** Wait for an instance in the zone and purchase option that was asked for, and take no other. @default false */
   readonly strictZones?: boolean;
@@ -36,7 +37,7 @@ const name = v.pipe(
   ),
 );
 
-/** The rule itself is passed on, not a copy, since its method may need its `this`. */
+/** A schema for a list of rules. It passes on each rule itself and not a copy, since its method may need `this`. */
 function ruleList<Rule>(method: string): v.GenericSchema<unknown, Rule[]> {
   const shape = v.object({ name, [method]: v.function() }, `Expected a rule with a name and a ${method} function`);
   const rule = v.pipe(
@@ -49,6 +50,7 @@ function ruleList<Rule>(method: string): v.GenericSchema<unknown, Rule[]> {
   return v.pipe(v.array(rule), v.maxLength(MOST_RULES));
 }
 
+/** A schema for a list of recipes, which gives the built-in rules that they name. */
 function recipeList<Rule>(makers: Readonly<Record<string, (...args: [string, string?]) => Rule>>) {
   return v.array(
     v.pipe(
@@ -88,7 +90,7 @@ function parse(source: string, schema: typeof inCode | typeof inVariable, given:
   throw new SettingError(`${source}: ${[v.getDotPath(issue), problem].filter(Boolean).join(': ')}.`);
 }
 
-/** Rules from code and from `IDLEFENCE_POLICY` all apply, those from code first. Otherwise code wins. */
+/** Rules from code and from `IDLEFENCE_POLICY` all apply, those from code first. For the other options, code wins. */
 export function readPolicySettings(options: PolicyOptions, environment: Environment = {}): PolicySettings {
   const code = parse("The policy's options", inCode, options);
   const variable = parse(POLICY_VARIABLE, inVariable, environment[POLICY_VARIABLE] || '{}');
@@ -105,9 +107,9 @@ export function readPolicySettings(options: PolicyOptions, environment: Environm
 /** The value of `IDLEFENCE_POLICY` that gives these options. Only built-in rules can be written down. */
 export function writePolicyVariable(options: PolicyOptions): string {
   const { keep, prefer, ...rest } = parse("The policy's options", inCode, options);
-  function recipeOf({ name: ruleName, recipe }: KeepRule | PreferRule): readonly string[] {
+  function toRecipe({ name: ruleName, recipe }: KeepRule | PreferRule): readonly string[] {
     if (recipe) return recipe;
     throw new SettingError(`The rule ${ruleName} is not built in. Give it to createHandler, in a handler of your own.`);
   }
-  return JSON.stringify({ keep: keep?.map(recipeOf), prefer: prefer?.map(recipeOf), ...rest });
+  return JSON.stringify({ keep: keep?.map(toRecipe), prefer: prefer?.map(toRecipe), ...rest });
 }

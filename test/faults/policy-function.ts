@@ -3,8 +3,7 @@ import { messageOf } from '../../lib/core/errors.ts';
 import type { Cause } from '../../lib/core/names.ts';
 import type { Store } from '../../lib/core/ports.ts';
 import { leaseMsFor, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { callPolicy, DEADLINE_MS } from '../../lib/policy/call.ts';
-import { parseRequest } from '../../lib/policy/request.ts';
+import { answerEvent, DEADLINE_MS } from '../../lib/policy/call.ts';
 import type { PolicySettings } from '../../lib/policy/settings.ts';
 import { AWS_TIMINGS } from '../../lib/sim/auto-scaling.ts';
 import { wired } from '../../lib/sim/wire.ts';
@@ -75,16 +74,15 @@ export class PolicyFunction {
     );
     const dueAt = world.now + DEADLINE_MS;
     try {
-      const parsed = parseRequest(event);
-      if (parsed.kind === 'malformed') throw new Error(parsed.problem);
-      const services = { clock: process.clock, random: world.random, store };
-      const { chosen, kept, fault } = await callPolicy(parsed.request, this.#settings, services, DEADLINE_MS);
+      const runtime = { clock: process.clock, random: world.random };
+      const setUp = () => ({ settings: this.#settings, store });
+      const { response, chosen, kept, fault } = await answerEvent(event, runtime, setUp);
       world.note?.(`policy ${JSON.stringify([event.Cause, event.CapacityToTerminate, [...chosen], [...kept], fault])}`);
       const paused = process.pauses.some(({ to }) => to > dueAt - DEADLINE_MS);
       if (world.now > dueAt && !paused) world.violate('answer-overdue', `It came ${world.now - dueAt} ms late.`);
       if (denied && !fault) world.violate('fault-unreported', 'DynamoDB refused a call.');
-      if (fault?.reason === 'internal-error') throw new Error(fault.detail);
-      return [...chosen.keys()];
+      if (fault?.reason === 'internal-error' || fault?.reason === 'malformed-event') throw new Error(fault.detail);
+      return response.InstanceIDs;
     } catch (error) {
       world.violate('policy-threw', messageOf(error));
       return [];

@@ -5,8 +5,8 @@ import { CAUSES, instanceIdOf } from '../../lib/core/names.ts';
 import { ENDLESS_LEASE_MS, HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { heartbeat, withClaim, withHold } from '../../lib/fence/transitions.ts';
 import { DEADLINE_MS } from '../../lib/policy/call.ts';
+import { summarize } from '../../lib/policy/outcome.ts';
 import { parseRequest } from '../../lib/policy/request.ts';
-import { summarize } from '../../lib/policy/summary.ts';
 import { arnOf, eventOf, holdOf, identityOf, many, recordOf } from '../support/records.ts';
 import { denied, down, hang, world } from '../support/world.ts';
 

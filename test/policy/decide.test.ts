@@ -1,6 +1,6 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { decide, REACHES } from '../../lib/policy/decide.ts';
+import { decide, SCOPES } from '../../lib/policy/decide.ts';
 import { samePlace, totalWanted } from '../../lib/policy/request.ts';
 import { recordOf } from '../support/records.ts';
 
@@ -24,7 +24,7 @@ const candidates = fc
 const quotas = fc.uniqueArray(fc.record({ ...place, wanted: fc.nat(4) }), { comparator: samePlace });
 
 const forAll = (check) =>
-  fc.assert(fc.property(candidates, quotas, (all, asked) => check(decide(all, asked, REACHES), all, asked)));
+  fc.assert(fc.property(candidates, quotas, (all, asked) => check(decide(all, asked, SCOPES), all, asked)));
 
 test('it picks as many as were asked or as there are, each once, and overfills no quota', async () => {
   await forAll((picks, all, asked) => {
@@ -52,7 +52,7 @@ test('each place, and each purchase option, gives all that it can before another
 
 test('the order of the candidates does not matter', async () => {
   await forAll((picks, all, asked) => {
-    expect(decide(all.toReversed(), asked, REACHES)).toEqual(picks);
+    expect(decide(all.toReversed(), asked, SCOPES)).toEqual(picks);
   });
 });
 

@@ -26,11 +26,18 @@ test("the older spellings, AWS's placeholder, repeats and unknown fields are all
   const { request } = parseRequest(pasted, '111122223333');
   expect(request.account).toEqual({ partition: 'aws-cn', region: 'cn-north-1', accountId: '111122223333' });
   expect(request.quotas).toEqual([{ zone: 'us-east-1a', market: 'on-demand', wanted: 3 }]);
-  expect(request.suggested.entries.map(([id, { market }]) => [id, market])).toEqual([
+  expect([...request.suggested].map(([id, { market }]) => [id, market])).toEqual([
     ['i-1', 'on-demand'],
     ['i-2', 'spot'],
   ]);
   expect(request.hasMoreInstances).toBe(true);
+});
+
+test('an event with more zones than any region has keeps each instance in its own', () => {
+  const fleet = Array.from({ length: 600 }, (_, index) => ({ id: `i-${index}`, zone: `z${index % 300}` }));
+  const { suggested, places } = parseRequest(eventOf(fleet, 1)).request;
+  expect([...suggested].map(([id, { zone }]) => ({ id, zone }))).toEqual(fleet);
+  expect(places).toHaveLength(300);
 });
 
 test("a real account in the event wins over the function's", () => {

@@ -1,6 +1,12 @@
 /** Ways to break each of the seven rules: [rule, name, file under lib/, the text that keeps the rule, what breaks it]. */
 const table = [
-  [1, 'answer-unconfirmed', 'policy/claiming.ts', 'this.unconfirmed.add(id);', 'this.#chosen.set(id, pick);'],
+  [
+    1,
+    'answer-unconfirmed',
+    'policy/claim-idle.ts',
+    'call.unconfirmed.add(id);',
+    'call.chosen.set(id, { ...choice, claim: { instanceId: id } });',
+  ],
   [1, 'claim-held', 'fence/transitions.ts', 'if (isHeld(record)) return undefined;', ''],
   [1, 'claim-silent', 'fence/state.ts', 'if (now >= record.silentAt ||', 'if (false ||'],
   [1, 'complete-unclaimed', 'reconciler/hooks.ts', 'if (!claimed) return this', 'if (false) return this'],
@@ -9,7 +15,7 @@ const table = [
     'unprotect-unclaimed',
     'reconciler/central-protection.ts',
     'new Set(chosen.keys())',
-    'new Set(request.suggested.ids)',
+    'new Set(request.suggested.keys())',
   ],
   [1, 'give-up-unclaimed', 'reconciler/give-up.ts', 'if (!claimed) return;', ''],
   [1, 'replace-unclaimed', 'operator/replace.ts', "claimEach(turn, 'REPLACE', recordOf, this.#services)", 'turn'],
@@ -55,11 +61,11 @@ const table = [
   [
     5,
     'answer-without-renewal',
-    'policy/claiming.ts',
-    '{ id: random.id(), cause',
-    '{ id: record.claim?.id ?? random.id(), cause',
+    'fence/claim.ts',
+    '{ id: random.id(), ...terms',
+    '{ id: record.claim?.id ?? random.id(), ...terms',
   ],
-  [5, 'lapse-unprotected', 'policy/claiming.ts', 'liftsProtection ?', 'false ?'],
+  [5, 'lapse-unprotected', 'policy/claim-idle.ts', 'request.liftsProtection ?', 'false ?'],
   [5, 'unclaim-early', 'reconciler/central-protection.ts', 'brief ? SHORT_LEASE_MS : LONG_LEASE_MS', '0'],
   [5, 'lapse-early', 'fence/lease.ts', 'clock.monotonic() + lease.leaseMs', 'clock.monotonic()'],
   [
@@ -70,11 +76,17 @@ const table = [
     'true',
   ],
   [5, 'forget-leaving', 'worker/instance-watch.ts', 'published ?? this.targetState', 'published'],
-  [6, 'trust-the-read', 'policy/find/candidates.ts', 'known.record.revision)', 'known.record.revision) || true'],
+  [6, 'trust-the-read', 'fence/table.ts', 'expected, this.#signal)))', 'expected, this.#signal)) || true)'],
   [6, 'first-page-only', 'policy/find/cursor.ts', 'this.#range = more && last ?', 'this.#range = false ?'],
-  [7, 'no-deadline', 'policy/call.ts', 'clock.after(this.#deadlineMs,', 'clock.after(10 * this.#deadlineMs,'],
-  [7, 'hide-fault', 'policy/call.ts', 'this.#work().catch(faultOf)', 'this.#work().catch(() => undefined)'],
-  [7, 'throw', 'policy/call.ts', 'this.#work().catch(faultOf)', 'this.#work()'],
+  [7, 'no-deadline', 'policy/call.ts', 'clock.after(deadlineMs,', 'clock.after(10 * deadlineMs,'],
+  [
+    7,
+    'hide-fault',
+    'policy/call.ts',
+    'claimAndCordon(call).catch(toFault)',
+    'claimAndCordon(call).catch(() => undefined)',
+  ],
+  [7, 'throw', 'policy/call.ts', 'claimAndCordon(call).catch(toFault)', 'claimAndCordon(call)'],
 ];
 
 export const BREAKS = table.map(([rule, name, file, kept, broken]) => ({

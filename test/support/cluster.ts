@@ -3,9 +3,8 @@ import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lamb
 import { instanceArn } from '../../lib/core/names.ts';
 import { readWorkerSettings, type WorkerOptions } from '../../lib/core/settings.ts';
 import type { InstanceRecord } from '../../lib/fence/record.ts';
-import { callPolicy, DEADLINE_MS } from '../../lib/policy/call.ts';
+import { answerEvent } from '../../lib/policy/call.ts';
 import type { Outcome } from '../../lib/policy/outcome.ts';
-import { parseRequest } from '../../lib/policy/request.ts';
 import { type PolicyOptions, readPolicySettings } from '../../lib/policy/settings.ts';
 import {
   AutoScalingGroup,
@@ -64,11 +63,10 @@ export class Cluster {
       name: 'simulated',
       account: SIMULATED_ACCOUNT,
       policy: async (event): Promise<AutoScalingScaleInResult> => {
-        const parsed = parseRequest(event);
-        if (parsed.kind === 'malformed') throw new Error(parsed.problem);
-        const outcome = await callPolicy(parsed.request, policySettings, { ...this.time, store }, DEADLINE_MS);
+        const outcome = await answerEvent(event, this.time, () => ({ settings: policySettings, store }));
+        if (!outcome.request) throw new Error(outcome.fault?.detail);
         this.calls.push({ at: clock.now(), event, outcome });
-        return { InstanceIDs: [...outcome.chosen.keys()] };
+        return outcome.response;
       },
       onLaunch: (instance) => {
         this.machines.set(

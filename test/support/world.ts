@@ -2,8 +2,7 @@
 import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { readWorkerSettings } from '../../lib/core/settings.ts';
-import { callPolicy, DEADLINE_MS } from '../../lib/policy/call.ts';
-import { parseRequest } from '../../lib/policy/request.ts';
+import { answerEvent } from '../../lib/policy/call.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
@@ -53,11 +52,11 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
   }
 
   const begin = (event) =>
-    callPolicy(parseRequest(event).request, readPolicySettings(policy), { ...time, store: policyStore }, DEADLINE_MS);
+    answerEvent(event, time, () => ({ settings: readPolicySettings(policy), store: policyStore }));
 
   async function ask(instances, wanted, cause) {
     const outcome = await finish(begin(eventOf(instances, wanted, cause)));
-    return { ...outcome, ids: [...outcome.chosen.keys()].sort() };
+    return { ...outcome, ids: outcome.response.InstanceIDs.toSorted() };
   }
 
   /** By default a job lasts as many milliseconds as its body starts with, and heeds its signal. */

@@ -1,13 +1,14 @@
-// When busy instances will be free. It ranks cordons and paces a refresh, and has no bearing on safety.
+// Estimates when busy instances will be free. That ranks cordons and paces a refresh, and has no bearing on safety.
 import type { Hold, InstanceRecord } from '../../fence/record.ts';
 
+/** The range of possible waits is summed in this many steps. */
 const STEPS = 24;
-/** The share of outcomes that a cautious figure covers. */
+/** A cautious figure covers this share of the outcomes. */
 const CAUTION = 0.95;
 
 export interface Wait {
   readonly expectedMs: number;
-  /** Rarely passed. */
+  /** The real wait is rarely longer than this. */
   readonly cautiousMs: number;
 }
 
@@ -22,8 +23,8 @@ function countUpTo(lengths: readonly number[], limit: number): number {
   return low;
 }
 
-/** The wait for the last of these jobs, if each is like one of the `lengths` that it has not yet outrun. */
-function waitFor(ages: readonly number[], lengths: readonly number[]): Wait {
+/** The wait until jobs of these ages have all ended. Each is taken to be like one of the `lengths` that it has not outrun. */
+function waitForJobs(ages: readonly number[], lengths: readonly number[]): Wait {
   const longest = lengths.at(-1) ?? 0;
   // A job that has outrun them all is expected to overrun by as much again.
   const leastMs = Math.max(0, ...ages.map((age) => age - longest));
@@ -53,14 +54,14 @@ export class Forecast {
     this.longestJobMs = records.reduce((longest, { usualJobMs = 0 }) => Math.max(longest, usualJobMs), 0);
     const holds = records.flatMap((record) => Object.values(record.holds)).filter((hold) => now < hold.silentAt);
     for (const [source, ofSource] of Map.groupBy(holds, (hold) => hold.source)) {
-      const outlooks = ofSource.flatMap((hold) => hold.outlook ?? []);
-      const lengths = outlooks.flatMap((outlook) => outlook.lengthsMs).sort((a, b) => a - b);
-      const starts = outlooks.flatMap((outlook) => outlook.starts);
+      const timings = ofSource.flatMap((hold) => hold.outlook ?? []);
+      const lengths = timings.flatMap(({ lengthsMs }) => lengthsMs).sort((a, b) => a - b);
+      const starts = timings.flatMap((timing) => timing.starts);
       const oldestMs = starts.reduce((oldest, start) => Math.max(oldest, now - start), 0);
       // With no job finished yet, the oldest is taken to be half done. That at least ranks instances by age.
       if (lengths.length === 0) lengths.push(2 * oldestMs);
       this.#lengths.set(source, lengths);
-      const latestEndMs = outlooks.reduce((latest, { endsAt = now }) => Math.max(latest, endsAt - now), 0);
+      const latestEndMs = timings.reduce((latest, { endsAt = now }) => Math.max(latest, endsAt - now), 0);
       this.longestJobMs = Math.max(
         this.longestJobMs,
         lengths[Math.floor(CAUTION * lengths.length)] ?? 0,
@@ -70,25 +71,25 @@ export class Forecast {
     }
   }
 
-  /** How long the instance would take to drain if it were cordoned now. */
-  waitOf(record: InstanceRecord): Wait {
-    return latestOf(Object.values(record.holds).flatMap((hold) => this.#waitsOf(hold, Boolean(record.cordon))));
+  /** How long the instance would take to become idle if it were cordoned now. */
+  waitFor(record: InstanceRecord): Wait {
+    return longestWait(Object.values(record.holds).flatMap((hold) => this.#waitsForHold(hold, Boolean(record.cordon))));
   }
 
-  #waitsOf({ outlook, source, silentAt }: Hold, cordoned: boolean): Wait[] {
-    // Its worker has gone quiet, and nothing says when it will be cleared.
+  #waitsForHold({ outlook, source, silentAt }: Hold, cordoned: boolean): Wait[] {
+    // The hold's worker is silent, and nothing says when the hold will be removed.
     if (this.#now >= silentAt) return [exactly(Number.MAX_SAFE_INTEGER)];
     const { starts = [], endsAt } = outlook ?? {};
     // A hold with no job shown was written between two jobs, and the next has probably begun.
     const between = starts.length === 0 && endsAt === undefined && !(cordoned && outlook);
     const ages = between ? [0] : starts.map((start) => Math.max(0, this.#now - start));
-    return [waitFor(ages, this.#lengths.get(source) ?? []), exactly(Math.abs((endsAt ?? this.#now) - this.#now))];
+    return [waitForJobs(ages, this.#lengths.get(source) ?? []), exactly(Math.abs((endsAt ?? this.#now) - this.#now))];
   }
 }
 
 const exactly = (waitMs: number): Wait => ({ expectedMs: waitMs, cautiousMs: waitMs });
 
-function latestOf(waits: readonly Wait[]): Wait {
+function longestWait(waits: readonly Wait[]): Wait {
   const latest = (figure: keyof Wait): number => Math.max(0, ...waits.map((wait) => wait[figure]));
   return { expectedMs: latest('expectedMs'), cautiousMs: latest('cautiousMs') };
 }

@@ -1,74 +1,95 @@
+// Reads the index for one call.
 import { instanceIdOf } from '../../core/names.ts';
 import { type IndexPage, READ_BATCH } from '../../core/ports.ts';
 import {
   type IndexPartition,
   type IndexRange,
   idleRange,
+  type ParsedPosition,
+  parsePosition,
+  partitionRange,
   rangeAfter,
-  readPosition,
-  shelfRange,
   skipAhead,
 } from '../../fence/index-keys.ts';
+import { type Call, SEARCHING_SHARE } from '../context.ts';
+import { type Fault, toFault } from '../outcome.ts';
 import type { Place, Request } from '../request.ts';
-import type { IndexReader } from './index-reader.ts';
 
 export const SMALLEST_PAGE = 25;
 export const LARGEST_PAGE = 4000;
-/** Small enough that a mass scale-in starts to claim early. */
+/** A window is what the call reads at once. It is small enough that a mass scale-in starts to claim early. */
 const LARGEST_WINDOW = 5 * READ_BATCH;
 
-type Entry = IndexPage['entries'][number];
-type Listed = ReturnType<typeof readPosition>;
+const NO_ENTRIES: IndexPage = { entries: [], more: false };
+const STALLED: Fault = { reason: 'store-unavailable', detail: "The table's index did not answer in time." };
 
-/** A stretch of the index: where it lies, which of its entries count, and how it goes on after a page. */
+type IndexEntry = IndexPage['entries'][number];
+
+export const entryId = ({ arn }: IndexEntry): string => instanceIdOf(arn);
+
+/** Rule 6: the index is only a hint. Once it has failed or stalled, the call goes on as if it were empty. */
+export async function listIndex(call: Call, range: IndexRange, limit: number): Promise<IndexPage> {
+  if (call.indexFault) return NO_ENTRIES;
+  const { clock, table, deadlineMs } = call;
+  const stalled = Promise.withResolvers<Fault>();
+  const cancel = clock.after(deadlineMs * SEARCHING_SHARE, () =>
+    stalled.resolve(table.lastFault ? toFault(table.lastFault) : STALLED),
+  );
+  const result = await Promise.race([table.list(range, limit).catch(toFault), stalled.promise]);
+  cancel();
+  if ('entries' in result) return result;
+  call.indexFault ??= result;
+  return NO_ENTRIES;
+}
+
+/** A part of the index to read: where it lies, which of its entries count, and where to go on after a page. */
 export interface IndexScan {
   readonly range: IndexRange;
-  accepts(entry: Entry): boolean;
+  accepts(entry: IndexEntry): boolean;
   after(range: IndexRange, position: string): IndexRange;
 }
 
-export const idOf = ({ arn }: Entry): string => instanceIdOf(arn);
-
-/** A place's idle instances that are suggested. */
+/** Scans for the idle instances of a place that Auto Scaling has suggested. */
 export function suggestedIdle({ group, suggested }: Request, { zone, market }: Place, now: number): IndexScan {
   const range = idleRange(group, market, zone, now);
-  return { range, accepts: (entry) => suggested.has(idOf(entry)), after: rangeAfter };
+  return { range, accepts: (entry) => suggested.has(entryId(entry)), after: rangeAfter };
 }
 
-/** A shelf's live instances that are not suggested. */
+/** Scans for the live instances of a partition that Auto Scaling has not suggested. */
 export function unsuggested(
   { group, suggested }: Request,
-  shelf: IndexPartition,
+  partition: IndexPartition,
   now: number,
   { skipsZone, launchedBy = Number.POSITIVE_INFINITY }: { skipsZone?(zone: string): boolean; launchedBy?: number },
 ): IndexScan {
-  const isWanted = ({ zone, until, launchedAt }: Listed): boolean =>
+  const isWanted = ({ zone, until, launchedAt }: ParsedPosition): boolean =>
     until >= now && !(launchedAt > launchedBy) && !skipsZone?.(zone);
   return {
-    range: shelfRange(group, shelf),
-    accepts: (entry) => isWanted(readPosition(entry.position)) && !suggested.has(idOf(entry)),
+    range: partitionRange(group, partition),
+    accepts: (entry) => isWanted(parsePosition(entry.position)) && !suggested.has(entryId(entry)),
     after: (range, position) =>
-      skipAhead(range, position, now, skipsZone?.(readPosition(position).zone) ? 'zone' : 'dead'),
+      skipAhead(range, position, now, skipsZone?.(parsePosition(position).zone) ? 'zone' : 'dead'),
   };
 }
 
-/** Pages through a stretch, and hands it out a window at a time. */
+/** Pages through a scan, and hands out its instance ids a window at a time. */
 export class Cursor {
   pages = 0;
   #windows = 0;
   /** The first page held nothing of use, and the other end has yet to be tried. */
   #blocked = false;
-  /** Undefined once the index has no more. */
+  /** What is left to read, or `undefined` once the index has no more. */
   #range: IndexRange | undefined;
+  /** Ids that have been listed and not yet handed out. */
   readonly #waiting: string[] = [];
   #ahead: Promise<string[]> | undefined;
-  readonly #hints: IndexReader;
-  readonly #stretch: IndexScan;
+  readonly #call: Call;
+  readonly #scan: IndexScan;
 
-  constructor(hints: IndexReader, stretch: IndexScan) {
-    this.#hints = hints;
-    this.#stretch = stretch;
-    this.#range = stretch.range;
+  constructor(call: Call, scan: IndexScan) {
+    this.#call = call;
+    this.#scan = scan;
+    this.#range = scan.range;
   }
 
   get hasMore(): boolean {
@@ -92,20 +113,24 @@ export class Cursor {
     if (this.#range && this.#blocked) {
       // Instances that were launched together and died together lead the index as one block. The newest are alive.
       this.#blocked = false;
-      const { entries } = await this.#hints.list({ ...this.#range, backwards: true }, Math.max(size, SMALLEST_PAGE));
-      this.#waiting.push(...entries.filter(this.#stretch.accepts).map(idOf));
+      await this.#list({ ...this.#range, backwards: true }, Math.max(size, SMALLEST_PAGE));
     } else if (this.#range && this.#waiting.length < size) {
       const limit = Math.min(LARGEST_PAGE, Math.max(size, SMALLEST_PAGE * 16 ** this.pages));
-      const { entries, more } = await this.#hints.list(this.#range, limit);
+      const { entries, more } = await this.#list(this.#range, limit);
       const last = entries.at(-1);
-      this.#range = more && last ? this.#stretch.after(this.#range, last.position) : undefined;
-      // A skip has shown no run of useless entries that a larger page would get through.
+      this.#range = more && last ? this.#scan.after(this.#range, last.position) : undefined;
+      // The page grows only after plain paging, not after a jump past dead entries or to another zone.
       const paged = last !== undefined && this.#range?.from.startsWith(last.position) === true;
-      this.#waiting.push(...entries.filter(this.#stretch.accepts).map(idOf));
       this.#blocked = paged && this.pages === 0 && this.#waiting.length === 0;
       if (paged) this.pages += 1;
     }
     if (this.#waiting.length > 0) this.#windows += 1;
     return this.#waiting.splice(0, size);
+  }
+
+  async #list(range: IndexRange, limit: number): Promise<IndexPage> {
+    const page = await listIndex(this.#call, range, limit);
+    this.#waiting.push(...page.entries.filter(this.#scan.accepts).map(entryId));
+    return page;
   }
 }

@@ -1,3 +1,4 @@
+// The rules that come with idlefence. Each has a recipe, so that the construct can pass it in an environment variable.
 import * as v from 'valibot';
 import { type Duration, durationSchema } from '../../core/duration.ts';
 import { SettingError } from '../../core/errors.ts';
@@ -11,7 +12,7 @@ function argument<Value>(maker: string, schema: v.GenericSchema<string, Value>, 
   throw new SettingError(`The argument of ${maker} ${result.issues[0].message}, but is ${JSON.stringify(given)}.`);
 }
 
-/** A changed copy of a rule loses the recipe, so that it is never written down as the rule that it came from. */
+/** Hides the recipe from `{ ...rule }`, so that a user's changed copy is never deployed as the rule that it came from. */
 function builtIn<Rule extends KeepRule | PreferRule>(rule: NoInfer<Rule>): Rule {
   return Object.freeze(Object.defineProperty(rule, 'recipe', { enumerable: false }));
 }
@@ -59,10 +60,10 @@ export function closestToNextInstanceHour(): PreferRule {
   return builtIn({ name, recipe: ['closestToNextInstanceHour'], score: ({ ageMs }) => -(ageMs % HOUR) });
 }
 
-/** Above every version, and every date in seconds. */
+/** This is greater than any template version, and than any date in seconds. */
 const TIER = 1e10;
 
-/** An instance that has not been stamped yet is new, and goes last. */
+/** An instance whose launch source the reconciler has not recorded yet is new, and goes last. */
 function launchRank({ launchedFrom }: Instance): number {
   if (!launchedFrom) return 3 * TIER;
   const { kind, serial } = launchedFrom;

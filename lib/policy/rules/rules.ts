@@ -1,4 +1,4 @@
-// A user's say in the decision. Rules only ever see instances that the seven rules would let go.
+// A user's `keep` and `prefer` rules. They can hold instances back and order them, but never make a busy one go.
 import { messageOf } from '../../core/errors.ts';
 import type { Cause, Market } from '../../core/names.ts';
 import type { Labels, LaunchSource } from '../../fence/record.ts';
@@ -9,13 +9,16 @@ export interface Instance {
   readonly zone: string;
   readonly market: Market;
   readonly instanceType: string;
-  /** Since its launch. */
+  /** The time since its launch. */
   readonly ageMs: number;
-  /** Since its last job. `Infinity` when the question is whether to cordon it: could it go, once idle for long enough? */
+  /**
+   * The time since its last job. It is `Infinity` when the policy is deciding whether to cordon the instance, which
+   * depends on whether it could go once it has been idle for long enough.
+   */
   readonly idleMs: number;
-  /** What its workers have set. */
+  /** The labels that its workers have set. */
   readonly labels: Labels;
-  /** Stamped by the reconciler, within a minute or so of the worker's start. */
+  /** The reconciler records this, within a minute or so of the worker's start. */
   readonly launchedFrom?: LaunchSource;
 }
 
@@ -27,9 +30,9 @@ export interface RuleContext {
 }
 
 interface Rule {
-  /** The reason in the logs. */
+  /** The logs give this name as the reason. */
   readonly name: string;
-  /** How a built-in rule is made again from a setting: its maker's name, then the arguments. */
+  /** For a built-in rule: the name of the function that made it, then the arguments. `IDLEFENCE_POLICY` holds these. */
   readonly recipe?: readonly string[];
 }
 
@@ -48,10 +51,11 @@ export interface Rules {
   readonly prefer: readonly PreferRule[];
 }
 
-export type Verdict =
+export type RuleVerdict =
   | { readonly kind: 'allowed'; readonly scores: readonly number[] }
   | { readonly kind: 'vetoed'; readonly rule: string; readonly problem?: string };
 
+/** Returns what a rule returned, or throws if that is not valid. */
 function checked<Value>(value: Value, valid: boolean, expected: string): Value {
   if (valid) return value;
   // Left alone, an async rule's rejection would end the process.
@@ -60,7 +64,7 @@ function checked<Value>(value: Value, valid: boolean, expected: string): Value {
 }
 
 /** A rule that throws, or returns the wrong kind of thing, keeps the instance. */
-export function judge({ keep, prefer }: Rules, instance: Instance, context: RuleContext): Verdict {
+export function applyRules({ keep, prefer }: Rules, instance: Instance, context: RuleContext): RuleVerdict {
   let current = '';
   try {
     for (const rule of keep) {

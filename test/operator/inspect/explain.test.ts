@@ -4,8 +4,7 @@ import { ServiceError } from '../../../lib/core/errors.ts';
 import { MINUTE } from '../../../lib/core/timing.ts';
 import { deployedRules } from '../../../lib/operator/deployed-rules.ts';
 import { explain } from '../../../lib/operator/explain.ts';
-import { callPolicy } from '../../../lib/policy/call.ts';
-import { parseRequest } from '../../../lib/policy/request.ts';
+import { answerEvent } from '../../../lib/policy/call.ts';
 import { labelled, newestInstance } from '../../../lib/policy/rules/built-in.ts';
 import { readPolicySettings, writePolicyVariable } from '../../../lib/policy/settings.ts';
 import { observed } from '../../support/observed-fleet.ts';
@@ -54,8 +53,8 @@ test.each([3, 6, 9])('foretells the real call in a scale-in by %i, and writes no
   const told = await Promise.all(s.ids.map((_, index) => ask(s, index, { rules })));
   expect(s.ids.map(s.recordOf)).toEqual(before);
 
-  const { request } = parseRequest(s.group.sampleEvent('SCALE_IN', wanted));
-  const real = await callPolicy(request, readPolicySettings(rules), { ...s.time, store: s.store }, 1000);
+  const setUp = () => ({ settings: readPolicySettings(rules), store: s.store });
+  const real = await answerEvent(s.group.sampleEvent('SCALE_IN', wanted), s.time, setUp);
   const idsWhere = (matches) => new Set(told.filter(matches).map(({ id }) => id));
   expect(idsWhere(({ verdict }) => verdict === 'would-go')).toEqual(new Set(real.chosen.keys()));
   expect(idsWhere(({ reasons }) => reasons[0].message.includes('would cordon'))).toEqual(new Set(real.cordoned));
