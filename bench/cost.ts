@@ -3,7 +3,6 @@ import { marshall } from '@aws-sdk/util-dynamodb';
 import { randomExponential } from 'd3-random';
 import { PRICES } from '../lib/compare/network.ts';
 import { logNormalLengths } from '../lib/compare/workload.ts';
-import { readWorkerSettings } from '../lib/core/settings.ts';
 import { HOUR, MINUTE, SECOND } from '../lib/core/timing.ts';
 import type { InstanceRecord } from '../lib/fence/record.ts';
 import { AutoScalingGroup } from '../lib/sim/auto-scaling.ts';
@@ -13,6 +12,7 @@ import { MemoryQueue } from '../lib/sim/memory-queue.ts';
 import { MemoryStore } from '../lib/sim/memory-store.ts';
 import { virtualTime } from '../lib/sim/virtual-time.ts';
 import { wired } from '../lib/sim/wire.ts';
+import { simulatedSettings } from '../lib/sim/worker.ts';
 import { GROUP, ZONES } from './records.ts';
 import type { Row } from './rig.ts';
 import { writeMeter } from './units.ts';
@@ -50,7 +50,7 @@ async function dollarsAMonth(slots: number, meanMs: number, load: number): Promi
   if (load > 0) arrive();
 
   const group = new AutoScalingGroup(runtime, { name: GROUP, account: SIMULATED_ACCOUNT, zones: ZONES });
-  const settings = readWorkerSettings({ table: 'fence', queueUrl: 'http://127.0.0.1/0/jobs', concurrency: slots }, {});
+  const settings = simulatedSettings({ concurrency: slots });
   for (const instance of group.attach([{ zone: ZONES[0] ?? '' }])) {
     new Machine(instance, { runtime, store, queue, settings, runs: [] });
   }

@@ -6,19 +6,18 @@ import { SettingError } from './core/errors.ts';
 import { labelsSchema, labelValue } from './core/labels.ts';
 import { type Cause, instanceArn, type Market } from './core/names.ts';
 import type { Job } from './core/ports.ts';
-import { readWorkerSettings } from './core/settings.ts';
 import { HOUR } from './core/timing.ts';
 import type { InstanceRecord, Labels } from './fence/record.ts';
 import { heartbeat, seal, withHold, withLabels } from './fence/transitions.ts';
 import { answerEvent } from './policy/call.ts';
 import { type PolicyOptions, readPolicySettings } from './policy/settings.ts';
-import { IMAGINARY_HOST, imaginaryHold, SIMULATED_ACCOUNT } from './sim/imaginary.ts';
+import { imaginaryHold, SIMULATED_ACCOUNT } from './sim/imaginary.ts';
 import { MemoryQueue } from './sim/memory-queue.ts';
 import { MemoryStore } from './sim/memory-store.ts';
+import { simulatedSettings, startSimulatedWorker } from './sim/worker.ts';
 import { JobNotices, type Notice } from './worker/notice.ts';
 import type { JobHandler } from './worker/queue/job.ts';
 import { parseReport, type Report } from './worker/report.ts';
-import { work } from './worker/work.ts';
 
 export interface TestInstance {
   readonly id: string;
@@ -139,14 +138,12 @@ export interface JobResult {
 export async function tryJob(handle: JobHandler, given: string | Partial<Job>, run: TestRun = {}): Promise<JobResult> {
   const queue = new MemoryQueue(systemRuntime);
   queue.send({ body: '' });
-  const draining = new AbortController();
-  const aborting = new AbortController();
   const result: { reports: Report[]; error?: unknown } = { reports: [] };
   let handedOver = false;
   const watched: JobHandler = async (job, context) => {
-    draining.abort();
-    run.signal?.addEventListener('abort', () => aborting.abort(), { once: true });
-    if (run.signal?.aborted) aborting.abort();
+    worker.drain();
+    run.signal?.addEventListener('abort', worker.abort, { once: true });
+    if (run.signal?.aborted) worker.abort();
     const report = (made: Report): void => void result.reports.push(made);
     const board = new JobNotices();
     board.post(run.notice);
@@ -165,16 +162,13 @@ export async function tryJob(handle: JobHandler, given: string | Partial<Job>, r
     }
   };
 
-  const metadata = { targetState: async () => 'InService' };
-  const services = { ...systemRuntime, queue, store: new MemoryStore(), metadata, host: IMAGINARY_HOST, log() {} };
-  const options = { table: 'test', queueUrl: 'https://sqs.invalid/0/jobs', jobTimeout: run.jobTimeout };
-  await work(services, readWorkerSettings(options, {}), {
+  const worker = startSimulatedWorker({
+    services: { ...systemRuntime, queue, store: new MemoryStore() },
+    settings: simulatedSettings({ jobTimeout: run.jobTimeout }),
     identity: recordOf({ id: 'i-test' }, Date.now()),
-    holdId: 'test',
-    draining: draining.signal,
-    aborting: aborting.signal,
-    handlerFor: () => watched,
+    handle: watched,
   });
+  await worker.done;
   const message = queue.size === 0 ? 'deleted' : handedOver ? 'handed-over' : 'retried';
   queue.purge();
   const problem = result.reports.map(parseReport).find((parsed) => typeof parsed === 'string');

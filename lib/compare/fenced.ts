@@ -1,10 +1,10 @@
 // idlefence as a strategy: the shipped policy and the shipped worker, with their default settings.
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
 import type { Store } from '../core/ports.ts';
-import { readWorkerSettings } from '../core/settings.ts';
 import { answerEvent } from '../policy/call.ts';
 import { Machine } from '../sim/machine.ts';
 import { MemoryStore } from '../sim/memory-store.ts';
+import { simulatedSettings } from '../sim/worker.ts';
 import type { Network } from './network.ts';
 import type { Strategy, StrategyContext } from './strategy.ts';
 
@@ -37,8 +37,7 @@ function billedStore(network: Network): Store {
 
 export function fenced({ runtime, network, slots, rules, runs }: StrategyContext): Strategy {
   const store = billedStore(network);
-  const queueUrl = 'https://sqs.invalid/0/jobs';
-  const settings = readWorkerSettings({ table: 'simulated', queueUrl, concurrency: slots }, {});
+  const settings = simulatedSettings({ concurrency: slots });
 
   async function policy(event: AutoScalingScaleInEvent): Promise<AutoScalingScaleInResult> {
     const { request, response, fault } = await answerEvent(event, runtime, () => ({ settings: rules, store }));

@@ -1,13 +1,11 @@
 import { type Runtime, sleep } from '../core/clock.ts';
-import { instanceArn } from '../core/names.ts';
 import type { Job, Queue, Store } from '../core/ports.ts';
 import type { WorkerSettings } from '../core/settings.ts';
 import type { JobContext, JobHandler } from '../worker/queue/job.ts';
-import { work } from '../worker/work.ts';
 import { switchableClock } from './auto-scaling/timers.ts';
 import type { Instance } from './auto-scaling.ts';
-import { IMAGINARY_HOST, SIMULATED_ACCOUNT } from './imaginary.ts';
 import { wired } from './wire.ts';
+import { simulatedIdentity, startSimulatedWorker } from './worker.ts';
 
 export type SimulatedHandler = (job: Job, context: JobContext & Runtime & { readonly instance: Instance }) => unknown;
 
@@ -40,10 +38,9 @@ export class Machine {
     const clock = switchableClock(runtime.clock);
     this.#clock = clock;
     const { random } = runtime;
-    const { id, group, zone, market, instanceType, launchedAt } = instance;
 
     const observed: JobHandler = async (job, context) => {
-      const run: SimulatedRun = { job, instanceId: id, startedAt: clock.now() };
+      const run: SimulatedRun = { job, instanceId: instance.id, startedAt: clock.now() };
       runs.push(run);
       this.running.add(run);
       try {
@@ -55,12 +52,11 @@ export class Machine {
     };
     const metadata = { targetState: async () => instance.targetState };
     const services = { store: this.#wired(store), queue: this.#wired(queue), metadata: this.#wired(metadata) };
-    void work({ ...services, clock, random, host: IMAGINARY_HOST, log() {} }, settings, {
-      identity: { arn: instanceArn(SIMULATED_ACCOUNT, id), group, zone, market, instanceType, launchedAt },
-      holdId: random.id(),
-      draining: new AbortController().signal,
-      aborting: new AbortController().signal,
-      handlerFor: () => observed,
+    startSimulatedWorker({
+      services: { ...services, clock, random },
+      settings,
+      identity: simulatedIdentity(instance),
+      handle: observed,
     });
   }
 

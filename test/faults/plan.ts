@@ -1,9 +1,10 @@
 // What one seed makes of the fleet, the workload and the faults.
 import type { QueueFacts } from '../../lib/core/ports.ts';
-import { readWorkerSettings, type WorkerSettings } from '../../lib/core/settings.ts';
+import type { WorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../../lib/core/timing.ts';
 import { type PolicySettings, readPolicySettings } from '../../lib/policy/settings.ts';
 import type { GroupOptions, HookOptions } from '../../lib/sim/auto-scaling.ts';
+import { simulatedSettings } from '../../lib/sim/worker.ts';
 import type { Dice } from './dice.ts';
 import { FAULTS, type Fault, type Occasion } from './names.ts';
 
@@ -139,18 +140,13 @@ export function planOf(dice: Dice): Plan {
     peak,
     swingMs: dice.scale(3 * SECOND, 25 * SECOND),
     policy: policy ? policyOf(dice, guards, peak) : undefined,
-    worker: readWorkerSettings(
-      {
-        table: 'simulated',
-        queueUrl: 'https://sqs.invalid/0/jobs',
-        concurrency: dice.pick([1, 1, 1, 2, 4]),
-        heartbeat: dice.pick(['20s', '20s', '20s', '1m', '10s'] as const),
-        pollWait: dice.pick(['20s', '20s', '20s', '10s'] as const),
-        retryDelay: '1s',
-        jobTimeout: dice.chance(0.1) ? `${Math.ceil(1.5 * jobMs)}ms` : undefined,
-      },
-      {},
-    ),
+    worker: simulatedSettings({
+      concurrency: dice.pick([1, 1, 1, 2, 4]),
+      heartbeat: dice.pick(['20s', '20s', '20s', '1m', '10s'] as const),
+      pollWait: dice.pick(['20s', '20s', '20s', '10s'] as const),
+      retryDelay: '1s',
+      jobTimeout: dice.chance(0.1) ? `${Math.ceil(1.5 * jobMs)}ms` : undefined,
+    }),
     workersEach: dice.chance(0.2) ? 2 : 1,
     jobsRunAs: dice.pick(['handlers', 'handlers', 'commands', 'commands', 'handlers-in-containers']),
     queue: {

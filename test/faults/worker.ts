@@ -5,7 +5,7 @@ import { MINUTE, SECOND, silenceMsFor } from '../../lib/core/timing.ts';
 import type { InstanceRecord } from '../../lib/fence/record.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { wired } from '../../lib/sim/wire.ts';
-import { work } from '../../lib/worker/work.ts';
+import { type SimulatedWorker, simulatedIdentity, startSimulatedWorker } from '../../lib/sim/worker.ts';
 import type { FaultyMachine } from './faulty-machine.ts';
 import { Jobs } from './jobs.ts';
 import { Process } from './process.ts';
@@ -23,8 +23,8 @@ export class Worker implements Receiver {
   readonly #stage: TrialServices;
   readonly #box: FaultyMachine;
   readonly #truth: Truth;
-  readonly #draining = new AbortController();
-  readonly #aborting = new AbortController();
+  #shipped: SimulatedWorker | undefined;
+  #toldToStop = false;
   #deletes = 0;
   /** Its own last write had a cordon in it. */
   #cordoned = false;
@@ -40,14 +40,14 @@ export class Worker implements Receiver {
   }
 
   get leaving(): boolean {
-    return this.#draining.signal.aborted || this.#box.spot.interruptionAt !== undefined;
+    return this.#toldToStop || this.#box.spot.interruptionAt !== undefined;
   }
 
   /** Resolves if the worker ends by itself. */
   async run(): Promise<void> {
     const { world, network } = this.#stage;
     const { instance } = this.#box;
-    const { id, group, zone, market, instanceType, launchedAt } = instance;
+    const { id, market } = instance;
     const metadata = {
       targetState: async () => this.#box.published.read(),
       ...(market === 'spot' && { spot: async () => this.#box.spot }),
@@ -65,14 +65,15 @@ export class Worker implements Receiver {
       },
       log: (entry: LogEntry) => world.logged(this.process.name, entry),
     };
+    this.#shipped = startSimulatedWorker({
+      services,
+      settings: world.plan.worker,
+      identity: simulatedIdentity(instance),
+      holdId: this.holdId,
+      handle: (job, context) => this.jobs.handle(job, context),
+    });
     try {
-      await work(services, world.plan.worker, {
-        identity: { arn: instanceArn(SIMULATED_ACCOUNT, id), group, zone, market, instanceType, launchedAt },
-        holdId: this.holdId,
-        draining: this.#draining.signal,
-        aborting: this.#aborting.signal,
-        handlerFor: () => (job, context) => this.jobs.handle(job, context),
-      });
+      await this.#shipped.done;
     } catch (error) {
       // It gives up on starting when a service stays away.
       if (!(error instanceof SettingError)) world.violate('worker-threw', messageOf(error));
@@ -81,9 +82,10 @@ export class Worker implements Receiver {
 
   stop(aborting: boolean): void {
     this.process.tell(() => {
-      this.#draining.abort();
+      this.#toldToStop = true;
+      this.#shipped?.drain();
       this.jobs.toldToAbort ||= aborting;
-      if (aborting) this.#aborting.abort();
+      if (aborting) this.#shipped?.abort();
     });
   }
 

@@ -178,6 +178,7 @@ test('the drain may make each of its calls', async () => {
     groupName: 'new',
   };
   const event = resourceEvent('Delete', deployment.get('FenceDrainWait1').Properties, aws.url);
+  const before = structuredClone(aws.group);
   await onDrainEvent(event, {
     ...hurried(aws),
     store: scene.guardedStore,
@@ -186,6 +187,7 @@ test('the drain may make each of its calls', async () => {
     handOver: lambdaHandOver(arnIn('lambda', 'function:FenceDrainFunction')),
   });
   expect(aws.group).toEqual({
+    ...before,
     MinSize: 0,
     MaxSize: 0,
     DesiredCapacity: 0,

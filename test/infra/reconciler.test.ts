@@ -17,11 +17,10 @@ import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
 import { thresholdsFor } from '../faults/alarms.ts';
 import { DEFAULT_HOOK } from '../faults/plan.ts';
-import { refusal, startAutoScaling } from '../support/auto-scaling-server.ts';
+import { refusal, serveModel, startAutoScaling } from '../support/auto-scaling-server.ts';
 import { useCloud } from '../support/cloud.ts';
 import { deploymentOf } from '../support/deployment.ts';
 import { actionsIn, arnIn, gate } from '../support/iam.ts';
-import { serveModel } from '../support/model-server.ts';
 import { arnOf, GROUP, recordOf } from '../support/records.ts';
 import { newApp, userStack } from '../support/stacks.ts';
 

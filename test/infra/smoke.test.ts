@@ -65,7 +65,7 @@ async function smoke(fault) {
   const workers = new Map();
   async function step() {
     const { visible, hidden } = await scene.messages();
-    if (aws.alarms) group.DesiredCapacity = Math.min(visible + hidden, group.MaxSize);
+    if (!group.SuspendedProcesses?.length) group.DesiredCapacity = Math.min(visible + hidden, group.MaxSize);
     const instances = group.Instances.map(({ InstanceId }) => ({ id: InstanceId }));
     const surplus = instances.length - group.DesiredCapacity;
     if (surplus < 0) workers.set(...(await launch()));

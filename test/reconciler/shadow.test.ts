@@ -1,8 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { startAutoScaling } from '../support/auto-scaling-server.ts';
-import { serveModel } from '../support/model-server.ts';
+import { serveModel, startAutoScaling } from '../support/auto-scaling-server.ts';
 import { fleet, staged } from '../support/reconciled-fleet.ts';
 
 function totalsOf({ reconciler: { services } }) {

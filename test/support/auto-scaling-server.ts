@@ -1,6 +1,7 @@
-// Auto Scaling's wire protocol on loopback, for tests that use the real SDK. It stores groups, and scales nothing:
-// for that, `serveModel` in model-server.ts puts the model behind it.
+// A fake Auto Scaling for tests that use the real SDK. It stores groups and scales nothing, unless `serveModel` puts the
+// model of Auto Scaling behind it.
 import { LOCAL_ACCOUNT, LOCAL_REGION, ROLE_ARN } from '../../lib/local/environment.ts';
+import { modelActions } from '../../lib/local/servers/model-actions.ts';
 import { invalid, perform, refusal, startQueryServer } from '../../lib/local/servers/query-server.ts';
 
 export { ROLE_ARN, refusal };
@@ -28,10 +29,11 @@ function checkPolicies(policies, group, callable) {
 }
 
 /**
- * `groups` and `refreshes` hold AWS's own shapes, by group name, `hooks` those of every group, and `callable` the functions that a group may call.
- * `server.on.UpdateAutoScalingGroup = (act, input) => ...` takes over one action. Giving no result drops the connection.
+ * `groups` and `refreshes` hold AWS's own shapes, by group name. `hooks` are those of every group, and `callable` has the
+ * functions that a group may call. `fake.on.UpdateAutoScalingGroup = (act, input) => ...` takes over one action, and
+ * drops the connection if it gives no result.
  */
-export async function startAutoScaling() {
+export function fakeAutoScaling() {
   const state = { groups: new Map(), refreshes: new Map(), hooks: [], callable: new Set(), on: {}, seen: [] };
 
   function groupNamed(name) {
@@ -43,6 +45,23 @@ export async function startAutoScaling() {
   function page(name, items, { NextToken = '0' }) {
     const at = Number(NextToken);
     return { [name]: at === 0 ? [] : items.slice(at - 1, at), NextToken: at < items.length ? `${at + 1}` : undefined };
+  }
+
+  function resize(group, sizes) {
+    for (const [name, size] of Object.entries(sizes)) if (size !== undefined) group[name] = Number(size);
+    return {};
+  }
+
+  function removeInstance({ InstanceId }) {
+    for (const group of state.groups.values()) {
+      group.Instances = group.Instances.filter((instance) => instance.InstanceId !== InstanceId);
+    }
+    return {};
+  }
+
+  function setSuspended({ AutoScalingGroupName }, processes) {
+    groupNamed(AutoScalingGroupName).SuspendedProcesses = processes.map((ProcessName) => ({ ProcessName }));
+    return {};
   }
 
   const actions = {
@@ -57,7 +76,14 @@ export async function startAutoScaling() {
       return page('InstanceRefreshes', state.refreshes.get(AutoScalingGroupName) ?? [], input);
     },
     DescribeLifecycleHooks: () => ({ LifecycleHooks: state.hooks }),
-    UpdateAutoScalingGroup({ TerminationPolicies, [RETENTION]: TerminateHookAbandon, ...settings }) {
+    UpdateAutoScalingGroup({
+      TerminationPolicies,
+      [RETENTION]: TerminateHookAbandon,
+      MinSize,
+      MaxSize,
+      DesiredCapacity,
+      ...settings
+    }) {
       const group = groupNamed(settings.AutoScalingGroupName);
       if (TerminationPolicies?.length) {
         checkPolicies(TerminationPolicies, group, state.callable);
@@ -65,17 +91,23 @@ export async function startAutoScaling() {
       }
       if (TerminateHookAbandon) group.InstanceLifecyclePolicy = { RetentionTriggers: { TerminateHookAbandon } };
       Object.assign(group, settings);
-      return {};
+      return resize(group, { MinSize, MaxSize, DesiredCapacity });
     },
+    SetDesiredCapacity: ({ AutoScalingGroupName, DesiredCapacity }) =>
+      resize(groupNamed(AutoScalingGroupName), { DesiredCapacity }),
+    SuspendProcesses: (input) => setSuspended(input, input.ScalingProcesses),
+    ResumeProcesses: (input) => setSuspended(input, []),
+    RecordLifecycleActionHeartbeat: () => ({}),
+    CompleteLifecycleAction: removeInstance,
+    TerminateInstanceInAutoScalingGroup: removeInstance,
   };
 
-  const server = await startQueryServer((action, input) => {
-    state.seen.push({ action, input });
-    const act = () => perform(actions)(action, input);
-    return (state.on[action] ?? act)(act, input);
-  });
-
-  return Object.assign(state, server, {
+  return Object.assign(state, {
+    serve(action, input) {
+      state.seen.push({ action, input });
+      const act = () => perform(actions)(action, input);
+      return (state.on[action] ?? act)(act, input);
+    },
     actions,
     page,
     inputsOf: (name) => state.seen.filter(({ action }) => action === name).map(({ input }) => input),
@@ -104,4 +136,15 @@ export async function startAutoScaling() {
       return group;
     },
   });
+}
+
+/** Serves a `fakeAutoScaling` on loopback. */
+export async function startAutoScaling() {
+  const fake = fakeAutoScaling();
+  return Object.assign(fake, await startQueryServer(fake.serve));
+}
+
+/** Puts a group of the model, and its machines in EC2, behind a server from `startAutoScaling`. */
+export function serveModel(server, model) {
+  Object.assign(server.actions, modelActions(model, { page: server.page }));
 }

@@ -1,7 +1,7 @@
 // The shipped policy and workers on the model of Auto Scaling, in virtual time.
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
 import { instanceArn } from '../../lib/core/names.ts';
-import { readWorkerSettings, type WorkerOptions } from '../../lib/core/settings.ts';
+import type { WorkerOptions } from '../../lib/core/settings.ts';
 import type { InstanceRecord } from '../../lib/fence/record.ts';
 import { answerEvent } from '../../lib/policy/call.ts';
 import type { Outcome } from '../../lib/policy/outcome.ts';
@@ -17,6 +17,7 @@ import { Machine, type SimulatedHandler, type SimulatedRun } from '../../lib/sim
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { type VirtualTime, virtualTime } from '../../lib/sim/virtual-time.ts';
+import { simulatedSettings } from '../../lib/sim/worker.ts';
 
 export interface ClusterOptions {
   readonly seed: number;
@@ -56,7 +57,7 @@ export class Cluster {
     this.queue = new MemoryQueue(this.time);
     const { store, queue, runs } = this;
     const policySettings = readPolicySettings(policy);
-    const settings = readWorkerSettings({ table: 'simulated', queueUrl: 'https://sqs.invalid/0/jobs', ...worker }, {});
+    const settings = simulatedSettings(worker);
 
     this.group = new AutoScalingGroup(this.time, {
       ...group,

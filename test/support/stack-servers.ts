@@ -4,76 +4,43 @@ import { json } from 'node:stream/consumers';
 import { LOCAL_ACCOUNT } from '../../lib/local/environment.ts';
 import { listen } from '../../lib/local/servers/emulators.ts';
 import { queryListener, refusal } from '../../lib/local/servers/query-server.ts';
+import { fakeAutoScaling } from './auto-scaling-server.ts';
 import { STACK_ID } from './deployment.ts';
 import { arnIn } from './iam.ts';
 import { GROUP } from './records.ts';
 
-const GROUP_ARN = arnIn('autoscaling', `autoScalingGroup:0:autoScalingGroupName/${GROUP}`);
-
-/** `passes` decides each request as IAM would. The state is the returned object's, to be read and changed. */
+/**
+ * `passes` decides each request as IAM would. The returned object is a `fakeAutoScaling` with one `group`, and holds the
+ * state of the other services too. Tests read and change it.
+ */
 export async function startControl(passes = () => true) {
-  const aws = {
-    group: { MinSize: 0, MaxSize: 2, DesiredCapacity: 0, Instances: [] },
+  const aws = fakeAutoScaling();
+  Object.assign(aws, {
+    group: aws.addGroup(GROUP, [], { MaxSize: 2 }),
     stack: { status: 'DELETE_IN_PROGRESS', template: 'WorkersASG', groupName: GROUP },
-    hooks: [],
     /** The stack's resources, by logical id, and the variables of its functions, by name. */
     resources: {},
     environments: {},
     roles: [],
-    alarms: true,
     invocations: [],
     replies: [],
-  };
+  });
   const onGroup = {
     service: 'autoscaling',
-    resource: GROUP_ARN,
+    resource: aws.group.AutoScalingGroupARN,
     context: { 'aws:ResourceTag/aws:cloudformation:stack-id': STACK_ID },
   };
   const onStack = ({ StackName }) => ({ service: 'cloudformation', resource: StackName });
   const onRole = (name) => ({ service: 'iam', resource: `arn:aws:iam::${LOCAL_ACCOUNT}:role/${name}` });
   const pathOf = (name) => `aws-service-role/autoscaling.amazonaws.com/${name}`;
   const roleOf = ({ CustomSuffix }) => `AWSServiceRoleForAutoScaling${CustomSuffix ? `_${CustomSuffix}` : ''}`;
-  const resize = ({ MinSize, MaxSize, DesiredCapacity }) => {
-    for (const [name, size] of Object.entries({ MinSize, MaxSize, DesiredCapacity }))
-      if (size) aws.group[name] = Number(size);
-  };
-  const update = (input) => {
-    resize(input);
-    if (input.TerminationPolicies) aws.group.TerminationPolicies = input.TerminationPolicies;
-    const TerminateHookAbandon = input['InstanceLifecyclePolicy.RetentionTriggers.TerminateHookAbandon'];
-    if (TerminateHookAbandon) aws.group.InstanceLifecyclePolicy = { RetentionTriggers: { TerminateHookAbandon } };
-  };
-  const remove = ({ InstanceId }) => {
-    aws.group.Instances = aws.group.Instances.filter((instance) => instance.InstanceId !== InstanceId);
-  };
   const summaries = () =>
     Object.entries(aws.resources).map(([LogicalResourceId, PhysicalResourceId]) => ({
       LogicalResourceId,
       PhysicalResourceId,
     }));
-  /** For each action: what IAM is asked, and the result. A result that is text is an error's code. */
+  /** For each action of CloudFormation and IAM: what IAM is asked, and the result. A text result is an error's code. */
   const actions = {
-    DescribeAutoScalingGroups: [
-      () => ({ service: 'autoscaling', resource: '*' }),
-      // AWS may answer with an empty page although more follow.
-      ({ NextToken }) =>
-        NextToken
-          ? {
-              AutoScalingGroups: aws.group
-                ? [{ AutoScalingGroupName: GROUP, AutoScalingGroupARN: GROUP_ARN, ...aws.group }]
-                : [],
-            }
-          : { AutoScalingGroups: [], NextToken: 'more' },
-    ],
-    DescribeLifecycleHooks: [() => ({ service: 'autoscaling', resource: '*' }), () => ({ LifecycleHooks: aws.hooks })],
-    DescribeInstanceRefreshes: [() => ({ service: 'autoscaling', resource: '*' }), () => ({})],
-    UpdateAutoScalingGroup: [() => onGroup, update],
-    RecordLifecycleActionHeartbeat: [() => onGroup, () => ({})],
-    CompleteLifecycleAction: [() => onGroup, remove],
-    SetDesiredCapacity: [() => onGroup, resize],
-    SuspendProcesses: [() => onGroup, () => void Object.assign(aws, { alarms: false })],
-    ResumeProcesses: [() => onGroup, () => void Object.assign(aws, { alarms: true })],
-    TerminateInstanceInAutoScalingGroup: [() => onGroup, remove],
     DescribeStacks: [onStack, () => ({ Stacks: [{ StackStatus: aws.stack.status }] })],
     GetTemplate: [onStack, () => ({ TemplateBody: aws.stack.template })],
     DescribeStackResource: [onStack, () => ({ StackResourceDetail: { PhysicalResourceId: aws.stack.groupName } })],
@@ -88,8 +55,13 @@ export async function startControl(passes = () => true) {
     ],
   };
 
+  const autoScalingAction = (action) => [
+    () => (action.startsWith('Describe') ? { service: 'autoscaling', resource: '*' } : onGroup),
+    (input) => aws.serve(action, input),
+  ];
+
   const onQuery = queryListener((action, input) => {
-    const [ask, act] = actions[action];
+    const [ask, act] = actions[action] ?? autoScalingAction(action);
     const { service, ...question } = ask(input);
     const result = passes(action, { action: `${service}:${action}`, ...question }) ? act(input) : 'AccessDenied';
     if (typeof result === 'string') throw refusal(result, `${action} was refused.`);

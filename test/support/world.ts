@@ -1,13 +1,13 @@
 // The shipped policy and worker, in virtual time, on services that a test can tamper with.
 import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
-import { readWorkerSettings } from '../../lib/core/settings.ts';
 import { answerEvent } from '../../lib/policy/call.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
+import { IMAGINARY_HOST } from '../../lib/sim/imaginary.ts';
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
-import { work } from '../../lib/worker/work.ts';
+import { simulatedSettings, startSimulatedWorker } from '../../lib/sim/worker.ts';
 import { arnOf, eventOf, identityOf, recordOf } from './records.ts';
 
 export const down = () => Promise.reject(new ServiceError('unavailable', 'down'));
@@ -64,19 +64,14 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
     id,
     { handle, host, cleanUp, onTerminate, protection, checkLeftovers, clock: ownClock = clock, place, ...options } = {},
   ) {
-    const draining = new AbortController();
-    const aborting = new AbortController();
     const worker = {
       id,
-      holdId: time.random.id(),
       store: tapStore(),
       sqs: tapped(queue, ['describe', 'receive', 'hide', 'delete', 'resend'], clock),
       targetState: async () => 'InService',
       spot: {},
       logs: [],
       events: () => worker.logs.map(({ event }) => event),
-      drain: () => draining.abort(),
-      abort: () => aborting.abort(),
       stopped: false,
     };
     const services = {
@@ -87,9 +82,8 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
       queue: worker.sqs,
       metadata: { targetState: () => worker.targetState(), spot: async () => worker.spot },
       host: {
+        ...IMAGINARY_HOST,
         describe: () => ({ boot: 'boot', pidNamespace: 'ns', pid: 7, processGroups: [] }),
-        examine: () => 'running',
-        isWithin: () => false,
         ...host,
       },
       log: (entry) => worker.logs.push(entry),
@@ -104,17 +98,12 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
         run.endedAt = clock.monotonic();
       }
     }
-    const settings = readWorkerSettings({ table: 'fence', queueUrl: 'http://127.0.0.1/0/jobs', ...options }, {});
-    worker.done = work(services, settings, {
-      identity: identityOf(id, place),
-      holdId: worker.holdId,
-      draining: draining.signal,
-      aborting: aborting.signal,
-      handlerFor: () => record,
-    }).then(() => {
+    const settings = simulatedSettings(options);
+    const started = startSimulatedWorker({ services, settings, identity: identityOf(id, place), handle: record });
+    const done = started.done.then(() => {
       worker.stopped = true;
     });
-    return worker;
+    return Object.assign(worker, started, { done });
   }
 
   return {
