@@ -16,7 +16,7 @@ import {
   resumeCommand,
 } from './program/change.ts';
 import { doctorCommand, explainCommand, statusCommand } from './program/inspect.ts';
-import { demoCommand, invokeCommand, localCommand, simulateCommand } from './program/local.ts';
+import { demoCommand, invokeCommand, localCommand, samCommand, simulateCommand } from './program/local.ts';
 
 export const program = new Command('idlefence')
   .description(manifest.description)
@@ -44,6 +44,7 @@ for (const subcommand of [
   demoCommand(),
   localCommand(),
   invokeCommand(),
+  samCommand(),
   simulateCommand(),
 ]) {
   subcommand.showHelpAfterError(`\`idlefence ${subcommand.name()} --help\` has the usage and an example.`);

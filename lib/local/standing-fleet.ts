@@ -8,7 +8,7 @@ import type { InstanceRecord } from '../fence/record.ts';
 import { seal, withoutClaim, withoutCordon } from '../fence/transitions.ts';
 import { seededRandom } from '../sim/virtual-time.ts';
 import { type Cloud, startCloud } from './cloud.ts';
-import { readBridge, samVariables, startRelay } from './containers.ts';
+import { type Bridge, routeContainersTo } from './containers.ts';
 import { type FencedFleet, startFencedFleet } from './control-plane.ts';
 import { type Endpoints, LOCAL_GROUP, LOCAL_TABLE, loopbackSettings } from './environment.ts';
 import { type InstanceView, type LocalFleet, ZONES } from './fleet.ts';
@@ -25,8 +25,8 @@ export interface StandingOptions {
   readonly busy: number;
   readonly folder: string;
   readonly dynamodbPort?: number;
-  /** An address on which DynamoDB is served to containers too. */
-  readonly dockerBridge?: string;
+  /** A Docker network to whose containers DynamoDB is served too. */
+  readonly bridge?: Bridge;
   /** How long a claim or a cordon is left in place. */
   readonly claimMs: number;
   readonly signal: AbortSignal;
@@ -119,12 +119,11 @@ async function liftOldLeases(store: Store, records: readonly InstanceRecord[], c
 /** Runs until `signal` is aborted, and then ends all that it started and removes its files. */
 export async function runStandingFleet(options: StandingOptions): Promise<void> {
   const { signal } = options;
-  const bridge = options.dockerBridge === undefined ? undefined : readBridge(options.dockerBridge);
   const cloud = await startCloud(options.dynamodbPort);
   const undo: (() => unknown)[] = [cloud.stop];
   try {
-    const { dynamodb } = cloud.endpoints;
-    if (bridge) undo.push((await startRelay(bridge, Number(new URL(dynamodb).port), dynamodb)).stop);
+    const route = await routeContainersTo(cloud.endpoints.dynamodb, options.bridge);
+    undo.push(route.stop);
     const settings = { IDLEFENCE_HEARTBEAT: '5s' };
     // The same instance ids every time, so that a saved event still fits.
     const random = seededRandom(1);
@@ -156,7 +155,7 @@ export async function runStandingFleet(options: StandingOptions): Promise<void> 
       instances,
       events: Object.fromEntries(events),
       stateFile: folder.stateFile,
-      samVariablesFile: folder.write(FILES.samVariables, asJson(samVariables(dynamodb))),
+      samVariablesFile: folder.write(FILES.samVariables, asJson(route.samVariables)),
       spare: await offerSpare({ cloud, fleet, folder }, spare, { ...endpoints, metadata: metadata.url }),
     });
 

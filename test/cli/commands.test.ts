@@ -26,7 +26,7 @@ function examplesOf(name) {
 const STEERING = '\x1b]0;title\x07\x1b[2J\u202e';
 const HUGE = `${STEERING}:${'x'.repeat(100_000)}`;
 /** For each command, a flag whose value it checks and shows. */
-const CHECKED = ['--group', '--table', '--socket', '--time-limit', '--idle', '--seeds'];
+const CHECKED = ['--group', '--table', '--socket', '--time-limit', '--idle', '--seeds', '--cause'];
 
 function expectClean({ out, err }) {
   expect(out).toBe('');

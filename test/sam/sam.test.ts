@@ -1,86 +1,46 @@
-// `sam` is a stand-in throughout. No test gives --docker-bridge, so nothing listens beyond loopback.
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+// What needs neither SAM nor Docker, and stays on loopback. `npm run test:sam` runs the real tools.
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { CAUSES } from '../../lib/core/names.ts';
-import { readBridge, startRelay } from '../../lib/local/containers.ts';
-import { loopbackEnvironment } from '../../lib/local/environment.ts';
+import { chooseBridge, routeContainersTo, startRelay } from '../../lib/local/containers.ts';
+import { findPolicies } from '../../lib/local/sam/template.ts';
+import { judge } from '../../lib/local/sam/verdict.ts';
 import { listen } from '../../lib/local/servers/emulators.ts';
 import { parseRequest } from '../../lib/policy/request.ts';
-import { invokeArguments, synthesize } from '../../scripts/sam/programs.ts';
-import { policyIn } from '../../scripts/sam/template.ts';
-import { judge } from '../../scripts/sam/verdict.ts';
-import { idlefence, usersOwnSettings } from '../support/cli.ts';
-import { ROOT, scratchFolder, startNode } from '../support/processes.ts';
-import { pathWithStandIn } from './path.ts';
+import { finished, idlefence } from '../support/cli.ts';
+import { ROOT, scratchFolder } from '../support/processes.ts';
 
-const folder = scratchFolder(afterAll);
-const PATH = pathWithStandIn(folder);
-const VARIABLES = ['IDLEFENCE_TABLE', 'AWS_ENDPOINT_URL_DYNAMODB'];
-let synthesized;
-beforeAll(async () => {
-  synthesized = await synthesize(folder, new AbortController().signal);
-});
-
-/** A copy of the synthesized template, after `edit` has had the policy's function and all the resources. */
-function variant(name, edit) {
-  const template = JSON.parse(readFileSync(synthesized, 'utf8'));
-  edit(
-    Object.values(template.Resources).find(({ Metadata }) => Metadata?.SamResourceId === 'FencePolicy'),
-    template.Resources,
-  );
-  writeFileSync(join(folder, `${name}.json`), JSON.stringify(template));
-  return join(folder, `${name}.json`);
-}
-
-async function sam(args, env) {
-  const run = startNode(['scripts/sam/main.ts', ...args], { ...loopbackEnvironment(), PATH, ...env });
-  return { status: await run.closed, out: run.out, err: run.err.join('\n') };
-}
-
-describe('npm run sam', { timeout: 300_000 }, () => {
-  test("synthesizes, and gets idle instances for each cause, whatever its user's AWS settings", async () => {
-    const user = await usersOwnSettings(onTestFinished);
-    // On a loaded machine, each of three cold starts may meet the policy's deadline.
-    const ask = () => sam([], { ...user.env, PATH });
-    const wasSlow = ({ err }) => /reported (deadline|store-unavailable)/.test(err);
-    const { status, out } = await ask().then((first) => (wasSlow(first) ? ask() : first));
-    expect(out).toEqual(CAUSES.map((cause) => expect.stringMatching(`^${cause}: FencePolicy returned the idle i-`)));
-    expect([status, user.requests]).toEqual([0, []]);
-  });
-
-  test('fails on the empty answer of a container that cannot reach the table, and names the option', async () => {
-    const { status, out, err } = await sam(['--template', synthesized], { STAND_IN_DOCKER: 'engine' });
-    expect([status, out]).toEqual([1, []]);
-    expect(err).toMatch(/SCALE_IN: The answer is empty, although 2 instances are idle.*--docker-bridge/s);
-    expect(err.match(/^\$ sam local invoke FencePolicy .*sam-env\.json'?$/gm)).toHaveLength(3);
-  });
-
-  test('runs the code that the template points to, and fails on an empty answer that comes with no fault', async () => {
-    mkdirSync(join(folder, 'empty'));
-    writeFileSync(join(folder, 'empty', 'index.mjs'), 'export const handler = async () => ({ InstanceIDs: [] });');
-    const template = variant('empty', ({ Metadata }) => Object.assign(Metadata, { 'aws:asset:path': 'empty' }));
-    const { status, err } = await sam(['--template', template, '--cause', 'REBALANCE', '--', '--region', 'eu-west-1']);
-    expect([status, err]).toEqual([1, expect.stringMatching(/--region eu-west-1\n.*REBALANCE: The answer is empty/s)]);
-  });
-
+describe('`idlefence sam` stops at once, and leaves nothing behind,', () => {
+  const SAM = 'echo SAM CLI, version 1.170.0';
+  const linux = process.platform === 'linux';
   test.for([
-    [[], { PATH: '/nowhere' }, /no sam on the PATH.*idlefence invoke/],
-    [[], { STAND_IN_VERSION: '1.99.0' }, /is 1\.99\.0\. Install .* 1\.147\.1/],
-    [['--cause', 'scale-in'], {}, /SCALE_IN, INSTANCE_REFRESH/],
-  ])('stops at once on %j %j', async ([args, env, message]) => {
-    expect(await sam(args, env)).toEqual({ status: 2, out: [], err: expect.stringMatching(message) });
+    ['with no sam', {}, /no sam on the PATH.*idlefence invoke/],
+    ['with an old sam', { sam: 'echo SAM CLI, version 1.99.0' }, /is 1\.99\.0\. Install .* 1\.147\.1/],
+    ['with no docker', { sam: SAM }, linux ? /no docker on the PATH/ : /no cdk\.json/],
+    ['if Docker is down', { sam: SAM, docker: 'echo Is it up? >&2; exit 1' }, linux ? /Is it up/ : /no cdk\.json/],
+  ])('%s', async ([, programs, message]) => {
+    const [PATH, cwd] = [scratchFolder(), scratchFolder()];
+    for (const [name, script] of Object.entries(programs)) {
+      writeFileSync(join(PATH, name), `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+    }
+    const result = await finished(['sam'], { cwd, env: { PATH } });
+    expect(result).toEqual({ status: 2, out: '', err: expect.stringMatching(message) });
+    expect(readdirSync(cwd)).toEqual([]);
   });
 });
 
 describe('the verdict', () => {
   const logged = (reason) => `START\r${JSON.stringify({ event: 'policy-call', fault: { reason, detail: 'why' } })}\r`;
+  const keptAll = JSON.stringify({ event: 'policy-call', kept: { busy: {}, 'minimum-age': {} } });
   test.for([
     ['Docker is not running', 1, '', '', 'failed', /ended with 1/],
     ['the function times out', 0, '\n', '', 'failed', /no answer/],
     ['the function throws', 0, '{"errorType":"Boom"}', '', 'failed', /Boom/],
     ['a busy instance is among the idle', 0, '{"InstanceIDs":["i-idle","i-busy"]}', '', 'failed', /not idle: i-busy\./],
+    ['the function logs nothing', 0, '{"InstanceIDs":[]}', '', 'failed', /logged no reason/],
+    ['a rule keeps every instance', 0, '{"InstanceIDs":[]}', keptAll, 'failed', /kept instances as: busy, minimum-age/],
     ['the table is missing', 0, '{"InstanceIDs":[]}', logged('table-not-found'), 'failed', /table-not-found: why/],
     ['the call is too slow', 0, '{"InstanceIDs":[]}', logged('deadline'), 'slow', /emulated/],
   ])('is no pass when %s', ([, status, stdout, stderr, kind, problem]) => {
@@ -88,47 +48,70 @@ describe('the verdict', () => {
   });
 });
 
-describe('a template', () => {
-  test('whose function would call the real DynamoDB, or has no local code, is refused', () => {
-    const undeclared = variant('a', ({ Properties }) => delete Properties.Environment.Variables[VARIABLES[1]]);
-    expect(() => policyIn(undeclared, VARIABLES)).toThrow(/has no fence/);
-    const codeless = variant('b', ({ Metadata }) => delete Metadata['aws:asset:path']);
-    expect(() => policyIn(codeless, VARIABLES)).toThrow(/where the code/);
-    expect(() => policyIn(join(ROOT, 'cdk.json'), VARIABLES)).toThrow(/is no template/);
+describe('templates', () => {
+  const VARIABLES = { IDLEFENCE_TABLE: { Ref: 'Table' }, AWS_ENDPOINT_URL_DYNAMODB: '' };
+  const policy = (SamResourceId, Variables = VARIABLES, code = { 'aws:asset:path': 'asset.1' }) => ({
+    Type: 'AWS::Lambda::Function',
+    Metadata: { SamResourceId, ...code },
+    Properties: { Environment: { Variables } },
+  });
+  function template(Resources) {
+    const path = join(scratchFolder(), 'Stack.template.json');
+    writeFileSync(path, JSON.stringify({ Resources }));
+    return path;
+  }
+
+  test('are refused if the function would call the real DynamoDB, or has no local code', () => {
+    expect(() => findPolicies([template({ A: policy('A', { IDLEFENCE_TABLE: 't' }) })])).toThrow(/no fence in Stack/);
+    expect(() => findPolicies([template({ A: policy('A', VARIABLES, {}) })])).toThrow(/where the code of A is/);
+    expect(() => findPolicies([join(ROOT, 'README.md')])).toThrow(/is no template/);
   });
 
-  test('with two fences needs a choice', () => {
-    const two = variant('c', (policy, resources) => {
-      resources.Second = { ...policy, Metadata: { ...policy.Metadata, SamResourceId: 'OtherPolicy' } };
-    });
-    expect(() => policyIn(two, VARIABLES)).toThrow('FencePolicy, OtherPolicy');
-    expect(() => policyIn(two, VARIABLES, 'Third')).toThrow('FencePolicy, OtherPolicy');
-    expect(policyIn(two, VARIABLES, 'OtherPolicy')).toBe('OtherPolicy');
+  test('give every policy, or the one that is named', () => {
+    const paths = [template({ A: policy('A'), B: policy('B') }), template(undefined), template({ A: policy('A') })];
+    expect(findPolicies(paths).map(({ name }) => name)).toEqual(['A', 'B', 'A']);
+    expect(findPolicies(paths, 'B')).toEqual([{ name: 'B', template: paths[0] }]);
+    expect(() => findPolicies(paths, 'C')).toThrow('one of these policies: A, B.');
   });
 });
 
-describe('the parts of --docker-bridge', () => {
-  test('only a private address passes', () => {
-    expect(readBridge('172.17.0.1')).toBe('172.17.0.1');
-    for (const text of ['0.0.0.0', '::', '', 'docker0', '203.0.113.1', '172.32.0.1']) {
-      expect(() => readBridge(text)).toThrow('docker network inspect');
-    }
+describe("the containers' route to the table", () => {
+  const network = (name, ...Config) => ({ Options: { 'com.docker.network.bridge.name': name }, IPAM: { Config } });
+  const OWN = network('br0', { Subnet: '192.168.1.0/24', Gateway: '192.168.1.5' });
+  const INSPECTED = JSON.stringify([OWN, network('docker0', { Subnet: 'fd00::/64' }, { Subnet: '172.17.0.0/16' })]);
+
+  test('is on docker0, unless the user names another bridge', () => {
+    expect(chooseBridge(INSPECTED)).toEqual({ address: '172.17.0.1', subnet: '172.17.0.0/16' });
+    expect(chooseBridge(INSPECTED, '192.168.1.5')).toEqual({ address: '192.168.1.5', subnet: '192.168.1.0/24' });
+    expect(() => chooseBridge(JSON.stringify([OWN]))).toThrow(/no bridge docker0.*192\.168\.1\.5/);
   });
 
-  test("SAM is told the host's name only with it", () => {
-    const added = (dockerBridge) => invokeArguments({ dockerBridge }).slice(9);
-    expect([added(), added('given')]).toEqual([[], ['--add-host', 'host.docker.internal:host-gateway']]);
+  test.for(['0.0.0.0', '::', '', 'docker0', '10.0.0.7'])('is never on %j, which is no bridge', (address) => {
+    expect(() => chooseBridge(INSPECTED, address)).toThrow('(192.168.1.5, 172.17.0.1)');
   });
 
-  test('a relay carries requests both ways, until it is stopped', async () => {
+  test("is Docker Desktop's name for this machine where there is no bridge", async () => {
+    const { samVariables } = await routeContainersTo('http://127.0.0.1:8000');
+    expect(samVariables.Parameters.AWS_ENDPOINT_URL_DYNAMODB).toBe('http://host.docker.internal:8000');
+  });
+
+  async function relayFor(subnet) {
     const echo = await listen(createServer((request, response) => request.pipe(response)));
-    onTestFinished(echo.stop);
-    const relay = await startRelay('127.0.0.1', 0, echo.url);
+    const relay = await startRelay({ address: '127.0.0.1', subnet }, 0, echo.url);
+    onTestFinished(() => Promise.all([relay.stop(), echo.stop()]));
     const ask = async (body) => (await fetch(`http://127.0.0.1:${relay.port}`, { method: 'POST', body })).text();
+    return { ask, stop: relay.stop };
+  }
+
+  test("carries the subnet's requests both ways, until it is stopped", async () => {
+    const { ask, stop } = await relayFor('127.0.0.0/24');
     expect([await ask('one'), await ask('two')]).toEqual(['one', 'two']);
-    await expect(startRelay('127.0.0.1', relay.port, echo.url)).rejects.toThrow('EADDRINUSE');
-    relay.stop();
+    stop();
     await expect(ask('three')).rejects.toThrow();
+  });
+
+  test('drops a connection from outside the subnet', async () => {
+    await expect((await relayFor('127.0.1.0/24')).ask('one')).rejects.toThrow();
   });
 });
 

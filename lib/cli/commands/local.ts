@@ -2,6 +2,7 @@ import { quote } from 'shlex';
 import { durationSchema } from '../../core/duration.ts';
 import { SettingError } from '../../core/errors.ts';
 import { stopOn } from '../../host/signals.ts';
+import { findBridge } from '../../local/containers.ts';
 import { confineToLoopback } from '../../local/environment.ts';
 import type { StandingFacts } from '../../local/standing-fleet.ts';
 import { runStandingFleet } from '../../local/standing-fleet.ts';
@@ -16,7 +17,8 @@ export interface LocalFlags {
   readonly busy: string;
   readonly dir: string;
   readonly dynamodbPort: string;
-  readonly dockerBridge?: string;
+  /** `true` is the flag with no address, which means Docker's default bridge. */
+  readonly dockerBridge?: string | true;
   readonly liftClaimsAfter: string;
   readonly json?: boolean;
 }
@@ -53,13 +55,15 @@ export async function local(flags: LocalFlags): Promise<void> {
   const dynamodbPort = readCount('--dynamodb-port', flags.dynamodbPort, 0, 65_535);
   const claimMs = readFlag('--lift-claims-after', flags.liftClaimsAfter, durationSchema('1s', '1h'));
   if (idle + busy === 0) throw new SettingError('--idle and --busy are both 0, which leaves no fleet.');
+  const address = flags.dockerBridge === true ? undefined : flags.dockerBridge;
+  const bridge = flags.dockerBridge === undefined ? undefined : await findBridge(address);
 
   const { draining: signal } = stopOn(STOP_SIGNALS);
   confineToLoopback();
 
   const changes = stateChanges();
   await runStandingFleet({
-    ...{ idle, busy, dynamodbPort, claimMs, signal, folder: flags.dir, dockerBridge: flags.dockerBridge },
+    ...{ idle, busy, dynamodbPort, claimMs, signal, folder: flags.dir, bridge },
     onReady(facts) {
       const lines = changes(facts.instances).map((line) => `  ${line}`);
       print(flags.json, facts, describe(facts, lines.join('\n')));

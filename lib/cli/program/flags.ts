@@ -31,9 +31,3 @@ export function withTarget(subcommand: Command): Command {
 
 export const bundleOption = (): Option =>
   new Option('--bundle <file>', 'a module of your own that exports `handler` (default: the built policy)');
-
-export const dockerBridgeOption = (): Option =>
-  new Option(
-    '--docker-bridge <address>',
-    "for SAM on Linux: serve DynamoDB, which has no password, on Docker's bridge too, usually 172.17.0.1 (default: off)",
-  );

@@ -1,10 +1,12 @@
 // The flags and help of the commands that need no AWS account.
 import { type Command, Option } from 'commander';
+import { CAUSES } from '../../core/names.ts';
 import type { DemoFlags } from '../commands/demo.ts';
 import type { InvokeFlags } from '../commands/invoke.ts';
 import type { LocalFlags } from '../commands/local.ts';
+import type { SamFlags } from '../commands/sam.ts';
 import type { SimulateFlags } from '../commands/simulate.ts';
-import { bundleOption, command, dockerBridgeOption, jsonOption, tableOption } from './flags.ts';
+import { bundleOption, command, jsonOption, tableOption } from './flags.ts';
 
 export function demoCommand(): Command {
   return command('demo', 'scale in under load, with idlefence and without; needs no AWS account', 'idlefence demo')
@@ -25,7 +27,7 @@ export function localCommand(): Command {
     .option('--dir <folder>', 'where the events and settings go', '.idlefence')
     .option('--dynamodb-port <port>', 'the port of DynamoDB on 127.0.0.1; 0 is any free one', '0')
     .option('--lift-claims-after <duration>', 'when a claimed or cordoned instance goes back to work', '20s')
-    .addOption(dockerBridgeOption())
+    .option('--docker-bridge [address]', "for SAM on Linux: serve DynamoDB to the containers on Docker's bridge too")
     .addOption(jsonOption())
     .action(async (flags: LocalFlags) => (await import('../commands/local.ts')).local(flags));
 }
@@ -51,6 +53,23 @@ export function invokeCommand(): Command {
     .addHelpText('after', WHICH_TABLE)
     .action(async (eventPath: string, flags: InvokeFlags) =>
       (await import('../commands/invoke.ts')).invoke(eventPath, flags),
+    );
+}
+
+export function samCommand(): Command {
+  return command(
+    'sam',
+    "run a CDK app's policy with `sam local invoke`, and check that an idle instance comes back",
+    'idlefence sam    # in the folder with cdk.json\n  idlefence sam --cause SCALE_IN -- --skip-pull-image',
+  )
+    .argument('[SAM_ARG...]', 'after --, more arguments for `sam local invoke`')
+    .addOption(new Option('--cause <cause>', 'the one cause to send (default: each in turn)').choices(CAUSES))
+    .option('--template <file>', 'a template from `cdk synth` (default: synthesize the app in this folder)')
+    .option('--function <name>', 'the one policy to run (default: each in turn)')
+    .option('--docker-bridge <address>', "on Linux, the address of the containers' bridge (default: that of docker0)")
+    .addOption(jsonOption())
+    .action(async (samArguments: string[], flags: SamFlags) =>
+      (await import('../commands/sam.ts')).sam(samArguments, flags),
     );
 }
 

@@ -1,7 +1,6 @@
 // SAM exits with 0 after a timeout or an error, and a broken policy answers with an empty list. So only the answer counts.
 import * as v from 'valibot';
-import { FIND_BRIDGE } from '../../lib/local/containers.ts';
-import { summaryIn } from '../../lib/local/lambda.ts';
+import { summaryIn } from '../lambda.ts';
 
 export interface Output {
   readonly status: number | null;
@@ -17,13 +16,11 @@ export type Verdict =
 const answer = v.pipe(v.string(), v.parseJson(), v.object({ InstanceIDs: v.array(v.string()) }));
 
 const TOO_SLOW = "A function of another architecture than this machine's is emulated, which may be too slow.";
-const CANNOT_REACH = `The container may have no way to this machine. With Docker Engine on Linux, run:
-  npm run sam -- --docker-bridge "$(${FIND_BRIDGE})"
-A firewall must let containers reach that address.`;
+const CANNOT_REACH = "The container may have no way to this machine. A firewall must let it reach Docker's bridge.";
 
 export function judge({ status, stdout, stderr }: Output, idle: readonly string[]): Verdict {
   const failed = (problem: string): Verdict => ({ kind: 'failed', problem });
-  if (status !== 0) return failed(`sam ended with ${status ?? 'a signal'}. Is Docker running?`);
+  if (status !== 0) return failed(`sam ended with ${status ?? 'a signal'}. Its own message is above.`);
   if (stdout.trim() === '') return failed(`The function gave no answer. It may have timed out. ${TOO_SLOW}`);
   const parsed = v.safeParse(answer, stdout);
   if (!parsed.success) return failed(`The function gave no list of InstanceIDs, but ${stdout.trim().slice(0, 500)}`);
@@ -34,8 +31,10 @@ export function judge({ status, stdout, stderr }: Output, idle: readonly string[
   if (ids.length > 0) return { kind: 'passed', ids };
 
   const empty = `The answer is empty, although ${idle.length} instances are idle.`;
-  const fault = summaryIn(stderr.split(/[\r\n]/))?.fault;
-  if (!fault) return failed(`${empty} The function's log line says why each was kept.`);
+  const summary = summaryIn(stderr.split(/[\r\n]/));
+  if (!summary) return failed(`${empty} The function logged no reason.`);
+  const { fault, kept } = summary;
+  if (!fault) return failed(`${empty} The policy kept instances as: ${Object.keys(kept).join(', ')}.`);
   const problem = `${empty} The policy reported ${fault.reason}: ${fault.detail}`;
   if (fault.reason === 'deadline') return { kind: 'slow', problem: `${problem}\n${TOO_SLOW}` };
   if (fault.reason === 'store-unavailable')
