@@ -5,6 +5,7 @@ import { type Duration, durationSchema } from './core/duration.ts';
 import { SettingError } from './core/errors.ts';
 import { labelsSchema, labelValue } from './core/labels.ts';
 import { type Cause, instanceArn, type Market } from './core/names.ts';
+import type { Notice } from './core/notice.ts';
 import type { Job } from './core/ports.ts';
 import { HOUR } from './core/timing.ts';
 import type { InstanceRecord, Labels } from './fence/record.ts';
@@ -15,10 +16,9 @@ import { imaginaryHold, SIMULATED_ACCOUNT } from './sim/imaginary.ts';
 import { MemoryQueue } from './sim/memory-queue.ts';
 import { MemoryStore } from './sim/memory-store.ts';
 import { simulatedSettings, startSimulatedWorker } from './sim/worker.ts';
-import { JobNotices, type Notice } from './worker/notice.ts';
+import { JobNotices } from './worker/job-notices.ts';
 import type { JobHandler } from './worker/queue/job.ts';
 import { parseReport, type Report } from './worker/report.ts';
-
 export interface TestInstance {
   readonly id: string;
   /** It is running a job that has this long to go. @default idle */

@@ -17,13 +17,13 @@ import { JobDeclined, type JobHandler } from './worker/queue/job.ts';
 
 export type { Duration } from './core/duration.ts';
 export { SettingError } from './core/errors.ts';
+export type { Notice } from './core/notice.ts';
 export type { Job, Log, LogEntry, MessageAttribute } from './core/ports.ts';
 export { type Fence, HoldRefused } from './host/thread/create-fence.ts';
-export type { Notice } from './worker/notice.ts';
 export { type AbortCause, JobAborted, type JobContext, type JobHandler, type WorkContext } from './worker/queue/job.ts';
 export type { Report } from './worker/report.ts';
 
-/** `worker-thread.ts`, bundled. The build fills it in. */
+/** The bundled text of host/thread/main.ts. The build fills it in. */
 declare const THREAD_SOURCE: string;
 
 function threadParts(settings: FenceSettings): Pick<Caller, 'source' | 'holdId' | 'streams'> {
@@ -42,7 +42,9 @@ export interface RunWorkerOptions extends WorkerOptions, CallerOptions {
 
 export interface CreateFenceOptions extends FenceOptions, CallerOptions {}
 
-/** Lets its callers go on one at a time, with the event loop's signal handling before each. */
+/**
+ * Returns a function that lets its callers go on one at a time, and lets the process handle its signals before each.
+ */
 function yieldToSignals(): () => Promise<void> {
   let last: Promise<void> | undefined;
   return async () => {

@@ -9,6 +9,7 @@ import {
 } from '@aws-sdk/client-sqs';
 import DataLoader from 'dataloader';
 import { ServiceError, wholeMessageOf } from '../core/errors.ts';
+import { queueNameIn } from '../core/names.ts';
 import type { Job, Queue } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
@@ -41,7 +42,7 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
   });
   client.config.endpointProvider = endpointProviderFor(host, client.config.endpointProvider);
   const queue = { QueueUrl: queueUrl };
-  const queueName = queueUrl.slice(queueUrl.lastIndexOf('/') + 1);
+  const queueName = queueNameIn(queueUrl);
   const on = (action: string): string => `sqs:${action} on ${queueUrl}`;
 
   async function deleteBatch(receipts: readonly string[]): Promise<(undefined | Error)[]> {

@@ -95,6 +95,10 @@ export function ledgerKey({ region, accountId }: Account, group: string): string
   return `ledger:${region}:${accountId}:${group}`;
 }
 
+export function queueNameIn(queueUrl: string): string {
+  return queueUrl.slice(queueUrl.lastIndexOf('/') + 1);
+}
+
 export function instanceIdOf(arn: string): string {
   return arn.slice(arn.lastIndexOf('/') + 1);
 }

@@ -118,7 +118,7 @@ export interface Host {
   /** What can be proved about the processes behind another worker's hold. `left-running`: its owner alone has ended. */
   examine(holdId: string, hold: Hold): 'rebooted' | 'ended' | 'running' | 'left-running' | 'out-of-sight';
   /** Whether the hold is for work that this process is a part of, and so lasts until it has ended. */
-  isWithin(holdId: string, hold: Hold, now: number): boolean;
+  isParentHold(holdId: string, hold: Hold, now: number): boolean;
 }
 
 export interface LogEntry {

@@ -1,44 +1,69 @@
+// Rules 2 and 3: a job starts only under a confirmed hold, and a release counts from the moment that it is sent.
+import { ChangeSignal } from '../core/change-signal.ts';
 import { type Runtime, sleep } from '../core/clock.ts';
+import { mostUrgent, type Notice } from '../core/notice.ts';
+import { Outage } from '../core/outage.ts';
 import type { Log } from '../core/ports.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
-import { ChangeSignal } from '../worker/change-signal.ts';
-import type { InstanceWatch } from '../worker/instance-watch.ts';
-import { JobStats } from '../worker/job-stats.ts';
-import { mostUrgent, type Notice } from '../worker/notice.ts';
-import { Outage } from '../worker/outage.ts';
-import { FailureStreak } from '../worker/queue/failure-streak.ts';
-import type { Labels } from './record.ts';
+import type { InstanceRecord } from './record.ts';
+
+/** What instance metadata says of this instance. `InstanceWatch`, in the worker, provides it. */
+export interface InstanceView {
+  readonly notice: Notice | undefined;
+  readonly targetState: string | undefined;
+  /** Auto Scaling is ending the instance, or taking it to the warm pool. */
+  readonly departing: boolean;
+  onChange(listener: () => void): void;
+  /** Reads metadata now, and says whether that succeeded. */
+  refresh(): Promise<boolean>;
+  /** Whether the latest reading shows that Auto Scaling, which had until `actedBy`, has not taken the instance. */
+  staysAfter(actedBy: number): boolean;
+  /** Takes the target state from the record, if metadata no longer publishes one. */
+  recall(recorded: Pick<InstanceRecord, 'targetState'>): void;
+}
 
 export interface HoldKeeperSettings {
   readonly holdId: string;
   readonly heartbeatMs: number;
-  readonly labels?: Labels;
 }
 
-export const FRESH_LOOK_MS = SECOND;
+/** What a write has shown of claims and cordons counts as up to date for this long. */
+export const STALE_AFTER_MS = SECOND;
+/** How long `close` goes on trying to release the hold. */
 const RELEASING_MS = MINUTE;
 
 /**
- * Keeps an instance from being scaled in while this process has work: one hold that all its jobs share, set by one
- * write at a time. A subclass says where the hold is kept, in the record or as scale-in protection.
+ * Decides whether new work may have a hold. It returns the most urgent notice that refuses the work, if there is one.
+ * @param despiteCordon the work has been accepted already, like a message that has been received, so a cordon admits it
+ */
+export function findRefusal(
+  notices: readonly (Notice | undefined)[],
+  { despiteCordon }: { readonly despiteCordon: boolean },
+): Notice | undefined {
+  return mostUrgent(...notices.filter((notice) => !(despiteCordon && notice?.why === 'cordoned')));
+}
+
+/**
+ * Keeps an instance from being scaled in while this process has work. All its jobs share one hold, which is set by one
+ * write at a time. A subclass says where the hold is kept: in the record, or as scale-in protection.
  */
 export abstract class HoldKeeper<Services extends Runtime & { readonly log: Log } = Runtime & { readonly log: Log }> {
-  /** Announced after every write, whatever came of it, and when instance metadata has news. */
+  /** Announces the end of every write, whether it succeeded or not, and any news from instance metadata. */
   readonly changes = new ChangeSignal();
-  readonly activity: JobStats;
-  readonly streak: FailureStreak;
+  readonly instance: InstanceView;
   /** An `onTerminate` has yet to run, and the termination hook must wait for it. */
-  farewellDue = false;
-  /** This process would end now, but for that `onTerminate`. */
-  staysForFarewell = false;
+  onTerminatePending = false;
+  /** This process has finished its work, and stays only to run its `onTerminate`. */
+  exitAwaitsOnTerminate = false;
   protected readonly services: Services;
-  readonly instance: InstanceWatch;
+  /** The last write has confirmed the hold, and no release has been sent since. */
   protected confirmed = false;
   /** How long the hold outlasts the last job. */
   protected abstract readonly lingerMs: number;
   readonly #settings: HoldKeeperSettings;
   readonly #outage: Outage;
   #writtenAt = Number.NEGATIVE_INFINITY;
+  /** How many jobs, and pins, need the hold. */
   #users = 0;
   /** A write with the hold has been sent, and none without it has been confirmed since. */
   #holdSent = false;
@@ -48,34 +73,30 @@ export abstract class HoldKeeper<Services extends Runtime & { readonly log: Log 
   #cancelLinger: (() => void) | undefined;
   #cancelHeartbeat: (() => void) | undefined;
 
-  constructor(service: string, services: Services, settings: HoldKeeperSettings, instance: InstanceWatch) {
+  constructor(service: string, services: Services, settings: HoldKeeperSettings, instance: InstanceView) {
     this.services = services;
     this.instance = instance;
     this.#settings = settings;
-    this.activity = new JobStats(services, settings.labels);
-    this.streak = new FailureStreak(services, this.changes);
     this.#outage = new Outage(service, services);
   }
 
-  /** Sets the hold as `decide()` says at each attempt, and resolves with whether it is now in place. */
+  /** Stores or removes the hold, as `wantsHold()` says at each attempt. Resolves with whether the hold is in place. */
   protected abstract write(): Promise<boolean>;
-  /** What the last write showed that stops new work. */
-  protected abstract get bar(): Notice | undefined;
-  /** The time to a write that is due before the next heartbeat. */
+  /** What the last write has shown that stops new work, such as a claim or a cordon. */
+  protected abstract get blocker(): Notice | undefined;
+  /** The time until the subclass needs another write, if that is sooner than the next heartbeat. */
   protected abstract get dueInMs(): number;
-  /** Whether any process that is still heard from has work on this instance, other than waiting for a farewell. */
+  /** Whether any process that still heartbeats has work on this instance. Waiting for an `onTerminate` is no work. */
   abstract get anyoneBusy(): boolean;
 
   /** Why to take no more work, if there is a reason. */
   get notice(): Notice | undefined {
-    const unavailable = this.#outage.ongoing && !this.confirmed;
-    return mostUrgent(this.instance.notice, this.bar, unavailable ? { why: 'unavailable' } : undefined);
+    return mostUrgent(...this.#notices);
   }
 
-  /** Whether a job that has been received could be expected to get the hold. A cordon does not refuse it. */
-  get mayHold(): boolean {
-    const why = this.notice?.why;
-    return why === undefined || (why === 'cordoned' && this.#inService && (this.confirmed || !this.#outage.ongoing));
+  /** Why work that has been accepted already should not ask for the hold, going by the last write. */
+  get refusal(): Notice | undefined {
+    return findRefusal(this.#notices, { despiteCordon: true });
   }
 
   get held(): boolean {
@@ -86,59 +107,58 @@ export abstract class HoldKeeper<Services extends Runtime & { readonly log: Log 
     return this.#users > 0;
   }
 
-  /** Jobs are over before the next heartbeat, so writing for each would cost more than it tells. */
-  get jobsAreShort(): boolean {
-    return this.activity.isUnder(this.#settings.heartbeatMs);
-  }
-
   protected get closed(): boolean {
     return this.#closed;
   }
 
-  /** Otherwise it is in a warm pool, on standby, detached or on its way out, and may be stopped with no claim. */
-  get #inService(): boolean {
-    return (this.instance.notice?.why ?? 'cordoned') === 'cordoned';
+  get #notices(): (Notice | undefined)[] {
+    const unavailable = this.#outage.ongoing && !this.confirmed;
+    return [this.instance.notice, this.blocker, unavailable ? { why: 'unavailable' } : undefined];
   }
 
-  /** The first write, which rejects if it fails. Later ones follow by themselves. */
+  /** Makes the first write, and rejects if it fails. Heartbeats follow by themselves. */
   async start(): Promise<void> {
     await this.#write();
     this.instance.onChange(() => {
       this.changes.announce();
-      void this.sync();
+      void this.writeNow();
     });
     this.#scheduleHeartbeat();
   }
 
-  /** Brings `notice` up to date. The write stands in for the next heartbeat. */
-  async look(): Promise<void> {
-    if (this.services.clock.monotonic() - this.#writtenAt >= FRESH_LOOK_MS) await (this.#writing ?? this.sync());
+  /** Brings `notice` up to date with a write, which takes the place of the next heartbeat. */
+  async refreshIfStale(): Promise<void> {
+    if (this.services.clock.monotonic() - this.#writtenAt >= STALE_AFTER_MS) await (this.#writing ?? this.writeNow());
   }
 
-  /** Rule 2: resolves with the way to let go once the hold is confirmed, or with nothing if it was not. */
+  /** Rule 2: resolves with a function that lets go of the hold once that is confirmed, or with nothing if it is not. */
   async hold(): Promise<(() => void) | undefined> {
-    if (!this.#inService) return undefined;
+    // An instance that is not in service may be stopped with no claim. Whether there is a claim, only the write can tell.
+    if (findRefusal([this.instance.notice], { despiteCordon: true })) return undefined;
     this.#users += 1;
     this.#stopLingering();
-    if (!this.confirmed) await this.sync();
+    if (!this.confirmed) await this.writeNow();
     if (this.confirmed) return () => this.#letGo();
     this.#users -= 1;
     return undefined;
   }
 
-  /** Makes the present hold last, beyond `close` too, for work that may outlive this process. Returns the way to let go. */
+  /**
+   * Keeps the present hold, even beyond `close`, for work that may outlive this process. The returned function ends
+   * that.
+   */
   pin(): () => void {
     this.#users += 1;
     return () => this.#letGo();
   }
 
-  /** Resolves when a write that began after this call has ended, well or not. */
-  sync(): Promise<void> {
+  /** Resolves when a write that began after this call has ended, whether it succeeded or not. */
+  writeNow(): Promise<void> {
     if (this.#closed) return Promise.resolve();
     if (this.#writing) {
       this.#queued ??= this.#writing.then(() => {
         this.#queued = undefined;
-        return this.sync();
+        return this.writeNow();
       });
       return this.#queued;
     }
@@ -157,7 +177,7 @@ export abstract class HoldKeeper<Services extends Runtime & { readonly log: Log 
     const { clock, log } = this.services;
     const giveUpAt = clock.monotonic() + RELEASING_MS;
     this.#stopLingering();
-    await this.sync();
+    await this.writeNow();
     // Heartbeats go on meanwhile, and each of them tries the release again.
     while (this.#holdSent && !this.busy && clock.monotonic() < giveUpAt) await sleep(clock, SECOND / 4);
     if (this.#holdSent) {
@@ -167,11 +187,10 @@ export abstract class HoldKeeper<Services extends Runtime & { readonly log: Log 
     this.#closed = true;
     await this.#writing;
     this.#cancelHeartbeat?.();
-    this.streak.stop();
   }
 
-  /** Whether the attempt that is about to be sent carries the hold. */
-  protected decide(): boolean {
+  /** Says whether the attempt that is about to be sent carries the hold. Call it once for each attempt. */
+  protected wantsHold(): boolean {
     const wanted = this.busy || this.#cancelLinger !== undefined;
     if (wanted) this.#holdSent = true;
     // Rule 3: the release counts from now, since it may land even if we never hear so.
@@ -179,11 +198,12 @@ export abstract class HoldKeeper<Services extends Runtime & { readonly log: Log 
     return wanted;
   }
 
+  /** Keeps the hold for a moment with no job, so that the next job needs no write. */
   protected linger(): void {
     this.#stopLingering();
     this.#cancelLinger = this.services.clock.after(this.lingerMs, () => {
       this.#cancelLinger = undefined;
-      void this.sync();
+      void this.writeNow();
     });
   }
 
@@ -203,7 +223,7 @@ export abstract class HoldKeeper<Services extends Runtime & { readonly log: Log 
     if (this.#closed) return;
     const dueInMs = this.#outage.ongoing ? this.#outage.retryInMs : this.dueInMs;
     this.#cancelHeartbeat = this.services.clock.after(Math.min(this.#settings.heartbeatMs, dueInMs), () => {
-      void this.sync();
+      void this.writeNow();
     });
   }
 

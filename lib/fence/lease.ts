@@ -1,13 +1,15 @@
+// Rule 5: a claim lapses once the instance has seen it unchanged for a whole lease, on its own monotonic clock.
 import type { Runtime } from '../core/clock.ts';
 import type { Log } from '../core/ports.ts';
-import type { InstanceWatch } from '../worker/instance-watch.ts';
+import { withoutCordon } from './annotations.ts';
+import type { InstanceView } from './hold-keeper.ts';
 import { type InstanceRecord, isInService } from './record.ts';
-import { withoutClaim, withoutCordon } from './transitions.ts';
+import { withoutClaim } from './transitions.ts';
 
-type Services = Runtime & { readonly log: Log };
-type Kind = keyof typeof NEWS;
+type LeaseServices = Runtime & { readonly log: Log };
+type LeaseKind = keyof typeof LOG_ENTRIES;
 
-const NEWS = {
+const LOG_ENTRIES = {
   claim: {
     begun: { event: 'claimed', message: 'The instance may be terminated. Taking no jobs.' },
     ended: { event: 'claim-lapsed', message: 'The instance was not terminated. Taking jobs.' },
@@ -18,19 +20,19 @@ const NEWS = {
   },
 } as const;
 
-/** Rule 5: lets a claim or a cordon lapse once it has been seen unchanged for a whole lease. */
+/** Watches the record's claim or cordon, and removes it when its lease is over. A renewal starts the count again. */
 export class Leases {
-  readonly #services: Services;
-  readonly #instance: InstanceWatch;
-  #watched: { readonly kind: Kind; readonly id: string; readonly dueAt: number } | undefined;
+  readonly #services: LeaseServices;
+  readonly #instance: InstanceView;
+  #watched: { readonly kind: LeaseKind; readonly id: string; readonly dueAt: number } | undefined;
   #lapsedId: string | undefined;
 
-  constructor(services: Services, instance: InstanceWatch) {
+  constructor(services: LeaseServices, instance: InstanceView) {
     this.#services = services;
     this.#instance = instance;
   }
 
-  /** The time to the end of the lease, while that lies ahead. */
+  /** The time until the lease ends, or infinity if there is none or it has ended. */
   get dueInMs(): number {
     const leftMs = (this.#watched?.dueAt ?? 0) - this.#services.clock.monotonic();
     return this.#watched && leftMs > 0 ? Math.ceil(leftMs) : Number.POSITIVE_INFINITY;
@@ -42,12 +44,15 @@ export class Leases {
     const kind = claim ? 'claim' : 'cordon';
     const before = this.#watched;
     if (lease?.id === before?.id) return;
-    if (lease && kind !== before?.kind) log({ level: 'info', ...NEWS[kind].begun, cause: lease.cause });
-    if (!lease && before) log({ level: 'info', ...NEWS[before.kind].ended });
+    if (lease && kind !== before?.kind) log({ level: 'info', ...LOG_ENTRIES[kind].begun, cause: lease.cause });
+    if (!lease && before) log({ level: 'info', ...LOG_ENTRIES[before.kind].ended });
     this.#watched = lease && { kind, id: lease.id, dueAt: clock.monotonic() + lease.leaseMs };
   }
 
-  /** A claim lapses only if the instance is to stay. Metadata is asked anew, after the lease and before each write. */
+  /**
+   * Decides, before each write, whether that write removes the claim or the cordon. A claim lapses only if instance
+   * metadata, read anew after the lease, says that the instance is to stay.
+   */
   async check(): Promise<void> {
     const watched = this.#watched;
     this.#lapsedId = undefined;

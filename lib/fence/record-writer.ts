@@ -1,68 +1,75 @@
-import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
-import { mayPass, ServiceError } from '../core/errors.ts';
-import type { Store } from '../core/ports.ts';
-import { readOne } from '../worker/read-one.ts';
-import type { InstanceRecord } from './record.ts';
+// The worker's way to write its record. Unlike `Table`, it never repeats a write: a retry is built anew (rule 3).
+import { backoffMs, sleep } from '../core/clock.ts';
+import { ServiceError } from '../core/errors.ts';
+import { A_FEW_TIMES, type RetryOptions, retry } from '../core/retry.ts';
+import type { InstanceRecord, Reading } from './record.ts';
+import type { TableServices } from './table.ts';
 import { seal } from './transitions.ts';
 
 const MOST_CONFLICTS = 30;
-const MOST_FAILURES = 3;
 
 /** Builds the next record from the stored one. It is called at the moment of each attempt. */
-export type Change = (stored: InstanceRecord | undefined) => InstanceRecord;
+type BuildRecord = (stored: InstanceRecord | undefined) => InstanceRecord;
 
-export interface WriterServices extends Runtime {
-  readonly store: Store;
-  /** Hears of a record that someone else may have written, before a change is built on it. */
-  readonly onRead?: (stored: InstanceRecord) => void;
+/**
+ * Returns the item that a worker is about to change, or nothing if there is none. It throws if that is not known.
+ * @param subject how an error names the item
+ */
+export function requireReadable(reading: Reading | undefined, subject: string): InstanceRecord | undefined {
+  if (reading?.kind === 'found') return reading.record;
+  if (reading?.kind === 'absent') return undefined;
+  if (reading?.kind !== 'unreadable') throw new ServiceError('unavailable', 'DynamoDB left the read unprocessed.');
+  // The item may carry a hold, a claim or a running job that we cannot see, so it is never overwritten.
+  throw new ServiceError('invalid', `${subject} is not one that this release reads (${reading.problem}).`);
 }
 
 /** Stores changes to one record by compare-and-swap. Its caller makes one `write` at a time (rule 3). */
 export class RecordWriter {
   readonly #arn: string;
-  readonly #services: WriterServices;
-  /** What our last write stored. Usually still current, which saves a read. */
+  readonly #services: TableServices;
+  readonly #onRead: (stored: InstanceRecord) => void;
+  /** What our last write stored. It is usually still current, which saves a read. */
   #written: InstanceRecord | undefined;
 
-  constructor(arn: string, services: WriterServices) {
+  /** @param onRead gets a record that someone else may have written, before a change is built on it */
+  constructor(arn: string, services: TableServices, onRead: (stored: InstanceRecord) => void) {
     this.#arn = arn;
     this.#services = services;
+    this.#onRead = onRead;
   }
 
   /** Resolves with the record as stored. If it rejects, any of its attempts may still land. */
-  async write(change: Change): Promise<InstanceRecord> {
+  write(build: BuildRecord): Promise<InstanceRecord> {
     const { clock, random } = this.#services;
     let conflicts = 0;
-    let failures = 0;
-    while (conflicts < MOST_CONFLICTS) {
-      try {
-        const written = await this.#attempt(change);
+    const options: RetryOptions = {
+      retryIf: (error, failures) => conflicts < MOST_CONFLICTS && A_FEW_TIMES.retryIf(error, failures),
+      backoff: { firstMs: 50, longestMs: 500 },
+    };
+    return retry(this.#services, options, async () => {
+      while (conflicts < MOST_CONFLICTS) {
+        const written = await this.#attempt(build);
         if (written) return written;
         // The first conflict only shows that our copy was old. More mean that others are writing now.
         if (++conflicts > 1) await sleep(clock, random.fraction() * backoffMs(random, conflicts, 5, 500));
-      } catch (error) {
-        if (!mayPass(error) || ++failures >= MOST_FAILURES) throw error;
-        await sleep(clock, backoffMs(random, failures, 50, 500));
       }
-    }
-    throw new ServiceError(
-      'unavailable',
-      `The record of ${this.#arn} changed under ${MOST_CONFLICTS} writes in a row.`,
-    );
+      throw new ServiceError('unavailable', `The record of ${this.#arn} changed under ${conflicts} writes in a row.`);
+    });
   }
 
-  async #attempt(change: Change): Promise<InstanceRecord | undefined> {
+  async #attempt(build: BuildRecord): Promise<InstanceRecord | undefined> {
     const { clock, random, store } = this.#services;
     const stored = this.#written ?? (await this.#read());
     this.#written = undefined;
-    const next = seal(change(stored), random.id(), clock.now());
+    const next = seal(build(stored), random.id(), clock.now());
     if (await store.swap(next, stored?.revision)) this.#written = next;
     return this.#written;
   }
 
   async #read(): Promise<InstanceRecord | undefined> {
-    const stored = await readOne(this.#services.store, this.#arn, 'The record of');
-    if (stored) this.#services.onRead?.(stored);
+    const [reading] = await this.#services.store.get([this.#arn]);
+    const stored = requireReadable(reading, `The record of ${this.#arn}`);
+    if (stored) this.#onRead(stored);
     return stored;
   }
 }

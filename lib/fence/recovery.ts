@@ -1,3 +1,4 @@
+// Rule 4: another process's hold is removed only on proof that its work has ended.
 import { isDeepStrictEqual } from 'node:util';
 import { backoffMs, type Random, type Runtime } from '../core/clock.ts';
 import { messageOf } from '../core/errors.ts';
@@ -9,10 +10,11 @@ import { withoutHold } from './transitions.ts';
 export interface RecoveryServices extends Runtime {
   readonly host: Host;
   readonly log: Log;
-  /** Ends whatever the runs with this prefix have left behind, or rejects. */
+  /** The user's `cleanup` command. It ends whatever the runs with this prefix have left behind, or rejects. */
   readonly cleanUp?: (runPrefix: string) => Promise<void>;
 }
 
+/** What is known so far about one hold of another process. */
 interface Inquiry {
   /** The hold as it was when it was proved gone. */
   proved?: Hold;
@@ -22,20 +24,24 @@ interface Inquiry {
   retryAt: number;
 }
 
-/** The key in the record of a hold that the agent keeps for a client. */
-export const guestHoldId = (id: string): string => `guest-${id}`;
+/** The key of a hold that the agent keeps for a client is this prefix and the client's id. */
+export const CLIENT_HOLD_PREFIX = 'guest-';
 
-/** Every run of a job under a hold has an id that starts with this. */
-export const runPrefixOf = (holdId: string): string => `idlefence-${holdId}`;
+/** Every run of a job under this hold has an id that starts with the returned text. */
+export const runPrefixFor = (holdId: string): string => `idlefence-${holdId}`;
 
-/** Clients choose their ids, so one can be the beginning of another, whose runs must be left alone. */
-const exactPrefixOf = (holdId: string): string => runPrefixOf(holdId) + (holdId.startsWith(guestHoldId('')) ? '-' : '');
+/** Clients choose their ids, so one id can be the beginning of another. A final dash keeps a clean-up off the other's runs. */
+const cleanUpPrefix = (holdId: string): string =>
+  runPrefixFor(holdId) + (holdId.startsWith(CLIENT_HOLD_PREFIX) ? '-' : '');
 
-/** With no record to read an earlier process's id from, all that protect an instance go by the same one. */
+/**
+ * Picks a new process's hold id. In protection mode every process has the same id, because there is no record from
+ * which a restarted worker could learn the id that marks its predecessor's jobs.
+ */
 export const holdIdFor = ({ table }: { readonly table?: string }, random: Random): string =>
   table === undefined ? 'protection' : random.id();
 
-/** Rule 4: finds other workers' holds that are provably gone, and reports those that are only silent. */
+/** Finds other processes' holds that are provably gone, and reports those that are only silent. */
 export class Recovery {
   readonly #services: RecoveryServices;
   readonly #source: string;
@@ -53,7 +59,10 @@ export class Recovery {
     return proofs.includes(true);
   }
 
-  /** A hold that has changed since its proof stays: its owner's last write may name another process group. */
+  /**
+   * Removes the holds that are proved gone. One that has changed since its proof stays, because its owner's last write
+   * may name another process group.
+   */
   apply(record: InstanceRecord): InstanceRecord {
     let next = record;
     for (const [holdId, { proved }] of this.#inquiries) {
@@ -81,7 +90,7 @@ export class Recovery {
 
     inquiry.cleaning = true;
     try {
-      await cleanUp?.(exactPrefixOf(holdId));
+      await cleanUp?.(cleanUpPrefix(holdId));
       inquiry.proved = hold;
       log({ level: 'info', event: 'hold-cleared', message: 'Clearing the hold of a worker that is gone.', holdId });
       return true;

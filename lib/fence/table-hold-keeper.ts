@@ -1,47 +1,51 @@
 import { messageOf } from '../core/errors.ts';
+import type { Notice } from '../core/notice.ts';
 import type { Store } from '../core/ports.ts';
 import { SECOND, silenceMsFor } from '../core/timing.ts';
-import type { InstanceWatch } from '../worker/instance-watch.ts';
-import type { Notice } from '../worker/notice.ts';
-import { HoldKeeper, type HoldKeeperSettings } from './hold-keeper.ts';
+import { withOnTerminate } from './annotations.ts';
+import { HoldKeeper, type HoldKeeperSettings, type InstanceView } from './hold-keeper.ts';
 import { Leases } from './lease.ts';
-import type { Hold, Identity, InstanceRecord } from './record.ts';
+import type { Hold, Identity, InstanceRecord, JobTimings } from './record.ts';
 import { RecordWriter } from './record-writer.ts';
 import { Recovery, type RecoveryServices } from './recovery.ts';
-import { heartbeat, withCordon, withFailing, withFarewell, withHold, withLabels, withoutHold } from './transitions.ts';
+import { heartbeat, withHold, withoutHold } from './transitions.ts';
 
-export interface FenceServices extends RecoveryServices {
+export interface TableKeeperServices extends RecoveryServices {
   readonly store: Store;
 }
 
-export interface FenceSettings extends HoldKeeperSettings {
+export interface TableKeeperSettings extends HoldKeeperSettings {
   readonly identity: Identity;
+  /** Where this process gets its work: the name of its queue, for a worker. */
   readonly source: string;
 }
 
-/** Something else in this process that has a part in each of its writes. */
+/** Another part of this process that adds its own changes to each write. */
 export interface WriteContributor {
   apply(record: InstanceRecord): InstanceRecord;
   /** The write that `apply` was last called for is confirmed. */
   saw(record: InstanceRecord): void;
 }
 
-/** One process's side of the fence: its heartbeats and its hold, in the instance's record. */
-export class TableHoldKeeper extends HoldKeeper<FenceServices> {
-  passenger: WriteContributor | undefined;
-  /** Back-to-back jobs cost no write. */
+/** Keeps one process's hold in the instance's record, and heartbeats there. */
+export class TableHoldKeeper extends HoldKeeper<TableKeeperServices> {
+  /** What the worker says about its jobs. None of it bears on safety. */
+  annotations: (WriteContributor & { readonly jobTimings: JobTimings }) | undefined;
+  /** In the agent: the holds of its clients. */
+  clientHolds: WriteContributor | undefined;
   protected readonly lingerMs = SECOND;
-  readonly #settings: FenceSettings;
+  readonly #settings: TableKeeperSettings;
   readonly #writer: RecordWriter;
   readonly #leases: Leases;
   readonly #recovery: Recovery;
+  /** The record as the last confirmed write stored it. */
   #record: InstanceRecord | undefined;
   #recovering: Promise<void> | undefined;
 
-  constructor(services: FenceServices, settings: FenceSettings, instance: InstanceWatch) {
+  constructor(services: TableKeeperServices, settings: TableKeeperSettings, instance: InstanceView) {
     super('DynamoDB', services, settings, instance);
     this.#settings = settings;
-    this.#writer = new RecordWriter(settings.identity.arn, services);
+    this.#writer = new RecordWriter(settings.identity.arn, services, (stored) => instance.recall(stored));
     this.#leases = new Leases(services, instance);
     this.#recovery = new Recovery(services, settings.source);
   }
@@ -50,14 +54,15 @@ export class TableHoldKeeper extends HoldKeeper<FenceServices> {
     const now = this.services.clock.now();
     const { holdId } = this.#settings;
     const { holds = {}, farewells = {} } = this.#record ?? {};
-    // Two workers that each stall a hold would otherwise wait for each other's.
-    const stalled = farewells[holdId]?.stalls ? Object.values(farewells).flatMap(({ stalls }) => stalls ?? []) : [];
+    // A parent's hold cannot end before its child has run `onTerminate`, so it does not count as work. That goes for
+    // the parents of other waiting workers too, or two such workers would wait for each other for ever.
+    const parentHolds = farewells[holdId]?.stalls ? Object.values(farewells).flatMap(({ stalls }) => stalls ?? []) : [];
     const hasWork = ([id, { silentAt, outlook }]: [string, Hold]): boolean =>
-      id !== holdId && now < silentAt && stalled.filter((other) => other === id).length < (outlook?.jobs || 1);
+      id !== holdId && now < silentAt && parentHolds.filter((other) => other === id).length < (outlook?.jobs || 1);
     return this.busy || Object.entries(holds).some(hasWork);
   }
 
-  protected get bar(): Notice | undefined {
+  protected get blocker(): Notice | undefined {
     if (this.#record?.claim) return { why: 'claimed' };
     return this.#record?.cordon && { why: 'cordoned' };
   }
@@ -66,7 +71,7 @@ export class TableHoldKeeper extends HoldKeeper<FenceServices> {
     return this.#leases.dueInMs;
   }
 
-  /** A dead worker's clean-up comes before this one's first job. */
+  /** Also waits for the clean-up after a dead worker, which must come before this worker's first job. */
   override async start(): Promise<void> {
     await super.start();
     await this.#recovering;
@@ -77,57 +82,42 @@ export class TableHoldKeeper extends HoldKeeper<FenceServices> {
     const record = await this.#writer.write((stored) => this.#change(stored));
     this.#record = record;
     this.#leases.saw(record);
-    this.passenger?.saw(record);
+    this.annotations?.saw(record);
+    this.clientHolds?.saw(record);
     this.#recovering = this.#recover(record);
     return this.#settings.holdId in record.holds;
   }
 
+  /** Rule 3: every attempt builds its record anew, from this process's state at that moment. */
   #change(stored: InstanceRecord | undefined): InstanceRecord {
     const { host, cleanUp } = this.services;
     const { holdId, source } = this.#settings;
-    const told = this.#recovery.apply(this.#leases.apply(this.#tellFailing(this.#tell(stored))));
-    const record = this.passenger?.apply(told) ?? told;
-    // Someone has deleted the record by hand. New jobs must not trust a hold that is not there.
-    if (!stored?.holds[holdId]) this.confirmed = false;
-    if (!this.decide()) return withoutHold(record, holdId);
-    const hold = { ...host.describe(), source, needsCleanup: Boolean(cleanUp), silentAt: record.silentAt };
-    return withHold(record, holdId, { ...hold, outlook: this.activity.outlook });
-  }
-
-  /** The heartbeat, with all that this worker has to say of itself and its instance. */
-  #tell(stored: InstanceRecord | undefined): InstanceRecord {
-    const { clock, random, host } = this.services;
-    const { identity, holdId, heartbeatMs } = this.#settings;
-    const { targetState, rebalancingMs } = this.instance;
-    const beaten = heartbeat(stored, identity, clock.now(), silenceMsFor(heartbeatMs));
-    const holds = this.staysForFarewell ? Object.entries(beaten.holds) : [];
-    const stalls = holds.flatMap(([id, hold]) => (host.isWithin(id, hold, clock.now()) ? id : []));
-    const record = {
-      ...withFarewell(withLabels(beaten, holdId, this.activity.labels), holdId, this.farewellDue, stalls),
-      targetState,
-      usualJobMs: this.activity.usualJobMs ?? stored?.usualJobMs,
-    };
-    if (record.cordon || rebalancingMs <= 0) return record;
-    const cordon = { id: random.id(), cause: 'SPOT_REBALANCE', leaseMs: rebalancingMs, renewedAt: clock.now() };
-    return withCordon(record, cordon) ?? record;
-  }
-
-  /** A restart mends nothing, so a worker starts out failing if the last one on its queue here was. */
-  #tellFailing(record: InstanceRecord): InstanceRecord {
-    const { holdId, source } = this.#settings;
-    let told = record;
-    for (const [id, entry] of Object.entries(this.#record ? {} : (record.failing ?? {}))) {
-      if (entry.source !== source) continue;
-      this.streak.inherit(entry.since);
-      told = withFailing(told, id, source, undefined);
+    let record = this.#heartbeat(stored);
+    for (const part of [this.annotations, this.#leases, this.#recovery, this.clientHolds]) {
+      record = part?.apply(record) ?? record;
     }
-    return withFailing(told, holdId, source, this.streak.failingSince);
+    // Someone may have deleted the record by hand. New jobs must not trust a hold that is not there.
+    if (!stored?.holds[holdId]) this.confirmed = false;
+    if (!this.wantsHold()) return withoutHold(record, holdId);
+    const hold = { ...host.describe(), source, needsCleanup: Boolean(cleanUp), silentAt: record.silentAt };
+    return withHold(record, holdId, { ...hold, outlook: this.annotations?.jobTimings });
+  }
+
+  /** Adds the heartbeat, the instance's target state, and whether the termination hook must wait for `onTerminate`. */
+  #heartbeat(stored: InstanceRecord | undefined): InstanceRecord {
+    const { clock, host } = this.services;
+    const { identity, holdId, heartbeatMs } = this.#settings;
+    const record = heartbeat(stored, identity, clock.now(), silenceMsFor(heartbeatMs));
+    const holds = this.exitAwaitsOnTerminate ? Object.entries(record.holds) : [];
+    const parentHolds = holds.flatMap(([id, hold]) => (host.isParentHold(id, hold, clock.now()) ? id : []));
+    const { targetState } = this.instance;
+    return { ...withOnTerminate(record, holdId, this.onTerminatePending, parentHolds), targetState };
   }
 
   async #recover(record: InstanceRecord): Promise<void> {
     if (this.closed) return;
     try {
-      if (await this.#recovery.examine(withoutHold(record, this.#settings.holdId).holds)) await this.sync();
+      if (await this.#recovery.examine(withoutHold(record, this.#settings.holdId).holds)) await this.writeNow();
     } catch (error) {
       this.services.log({ level: 'error', event: 'recovery-failed', message: messageOf(error) });
     }

@@ -6,14 +6,12 @@ import { instanceIdOf } from '../core/names.ts';
 import type { Log } from '../core/ports.ts';
 import { describeSetting, type FenceSettings, type WorkerSettings } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
-import type { HoldKeeper } from '../fence/hold-keeper.ts';
 import type { Identity, ProcessName } from '../fence/record.ts';
-import { type RecoveryServices, runPrefixOf } from '../fence/recovery.ts';
+import { type RecoveryServices, runPrefixFor } from '../fence/recovery.ts';
 import type { OnTerminate } from '../worker/on-terminate.ts';
 import type { JobHandler } from '../worker/queue/job.ts';
 import { ADVICE, startUp } from '../worker/start-up.ts';
-import { type StationServices, withHoldKeeper } from '../worker/station.ts';
-import { type Stop, work } from '../worker/work.ts';
+import { type HoldServices, type Stop, type WorkerState, withHoldKeeper, work } from '../worker/work.ts';
 import { commandHandler } from './process/command.ts';
 import type { JobPipes } from './process/job-pipes.ts';
 import { LeftContainers } from './process/left-containers.ts';
@@ -25,25 +23,25 @@ export interface ProcessOptions<Settings> extends Pick<Stop, 'draining'> {
   readonly settings: Settings;
   readonly holdId: string;
   readonly log: Log;
-  /** For the output of the commands that it runs. */
+  /** The pipes for the output of the commands that this process runs. */
   readonly pipes: JobPipes;
   readonly onTerminate?: OnTerminate;
 }
 
 export interface RealWorker extends ProcessOptions<WorkerSettings>, Stop {
-  /** A function, or a command with its arguments. */
+  /** What runs each job: a function, or a command with its arguments. */
   readonly jobs: JobHandler | readonly string[];
-  /** Sent to a command when its instance starts to drain. */
+  /** The signal that a command gets when its instance starts to drain. */
   readonly drainSignal?: NodeJS.Signals;
 }
 
 interface Connection {
   readonly identity: Identity;
   readonly client: { readonly region: string };
-  readonly services: StationServices & RecoveryServices;
+  readonly services: HoldServices & RecoveryServices;
 }
 
-function groupOf(given: string | undefined, tagged: string | undefined): string {
+function chooseGroup(given: string | undefined, tagged: string | undefined): string {
   if (given && tagged && given !== tagged) {
     throw new SettingError(
       `The setting ${describeSetting('group')} is "${given}", but this instance is in "${tagged}".`,
@@ -58,16 +56,16 @@ function groupOf(given: string | undefined, tagged: string | undefined): string 
 
 /** Finds out which instance this is. Each SDK client is loaded only where it is used. */
 async function connect(
-  occupant: ProcessOptions<FenceSettings>,
+  options: ProcessOptions<FenceSettings>,
   host: RecoveryServices['host'],
 ): Promise<Connection | undefined> {
-  const { settings, holdId, log, pipes, draining, onTerminate } = occupant;
+  const { settings, holdId, log, pipes, draining, onTerminate } = options;
   const base = { ...systemRuntime, log };
   const cleanUp = settings.cleanup ? shellCleanUp(settings.cleanup, { ...base, pipes }) : undefined;
   const self = await startUp(base, draining, ADVICE.metadata, readSelf);
   if (!self) return undefined;
   const { region, taggedGroup, ...instance } = self;
-  const identity = { ...instance, group: groupOf(settings.group, taggedGroup) };
+  const identity = { ...instance, group: chooseGroup(settings.group, taggedGroup) };
   const client = { region: process.env.AWS_REGION || region };
   const common = { ...base, host, cleanUp, onTerminate, metadata: instanceMetadata(identity.market) };
 
@@ -80,20 +78,20 @@ async function connect(
   const instanceId = instanceIdOf(identity.arn);
   await beAlone(instanceId);
   const protection = selfProtection({ group: identity.group, instanceId, hook: settings.hook }, client);
-  const checkLeftovers = leftoverCheck(runPrefixOf(holdId), cleanUp);
+  const checkLeftovers = leftoverCheck(runPrefixFor(holdId), cleanUp);
   return { identity, client, services: { ...common, protection, checkLeftovers } };
 }
 
-/** Guards this instance for as long as `use` runs. */
+/** Heartbeats for this instance, and offers holds on it, for as long as `use` runs. */
 export async function runRealFence(
-  occupant: ProcessOptions<FenceSettings>,
+  options: ProcessOptions<FenceSettings>,
   source: string,
-  use: (guard: HoldKeeper, services: RecoveryServices) => Promise<void>,
+  use: (state: WorkerState, services: RecoveryServices) => Promise<void>,
 ): Promise<void> {
-  const connection = await connect(occupant, thisHost(new Set(), true));
+  const connection = await connect(options, thisHost(new Set(), true));
   if (!connection) return;
   const { identity, services } = connection;
-  await withHoldKeeper(services, occupant.settings, { ...occupant, identity, source }, (guard) => use(guard, services));
+  await withHoldKeeper(services, options.settings, { ...options, identity, source }, (state) => use(state, services));
 }
 
 export async function runRealWorker(worker: RealWorker): Promise<void> {
@@ -106,13 +104,13 @@ export async function runRealWorker(worker: RealWorker): Promise<void> {
   const broken = new AbortController();
   let leftContainers: LeftContainers | undefined;
 
-  function handlerFor(guard: HoldKeeper): JobHandler {
+  function handlerFor({ keeper, stats }: WorkerState): JobHandler {
     if (typeof jobs === 'function') return jobs;
     const onBroken = (error: SettingError): void => broken.abort(error);
     const { stopGraceMs, jobTimeoutMs } = settings;
-    leftContainers = new LeftContainers(guard, services);
-    const own = { runPrefix: runPrefixOf(holdId), stopGraceMs, jobTimeoutMs, drainSignal, pipes, leftContainers };
-    return commandHandler(jobs, { ...services, ...own, processGroups, guard, aborting, onBroken });
+    leftContainers = new LeftContainers({ keeper, stats }, services);
+    const own = { runPrefix: runPrefixFor(holdId), stopGraceMs, jobTimeoutMs, drainSignal, pipes, leftContainers };
+    return commandHandler(jobs, { ...services, ...own, processGroups, keeper, aborting, onBroken });
   }
 
   const draining = AbortSignal.any([worker.draining, broken.signal]);

@@ -8,7 +8,7 @@ export const SIMULATED_ACCOUNT: Account = { partition: 'aws', region: 'us-east-1
 export const IMAGINARY_HOST: Host = {
   describe: () => ({ boot: 'boot', pidNamespace: 'namespace', pid: 1, processGroups: [] }),
   examine: () => 'running',
-  isWithin: () => false,
+  isParentHold: () => false,
 };
 
 /** A hold on that machine, as fresh as the record's last heartbeat. */

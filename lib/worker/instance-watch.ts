@@ -1,35 +1,40 @@
 import type { Runtime } from '../core/clock.ts';
+import type { Notice } from '../core/notice.ts';
+import { Outage } from '../core/outage.ts';
 import type { Log, Metadata, SpotNotices } from '../core/ports.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
+import type { InstanceView } from '../fence/hold-keeper.ts';
 import { type InstanceRecord, isInService } from '../fence/record.ts';
-import type { Notice } from './notice.ts';
-import { Outage } from './outage.ts';
 
-type Services = Runtime & { readonly metadata: Metadata; readonly log: Log };
+type WatchServices = Runtime & { readonly metadata: Metadata; readonly log: Log };
 
-/** A recommendation is never withdrawn, and often no interruption follows. */
+/**
+ * How long a Spot rebalance recommendation cordons the instance. EC2 never withdraws one, and often no interruption
+ * follows.
+ */
 const REBALANCE_MS = 10 * MINUTE;
 const SPOT_WARNING_MS = 2 * MINUTE;
-/** Before the instance goes, for aborted jobs to end and their messages to get back to the queue. */
+/** Jobs are aborted this long before a Spot instance goes, so that they can end and their messages can be returned. */
 const HAND_BACK_MS = 30 * SECOND;
 /** How long Auto Scaling is given to publish a target state, after a start or a change. AWS documents no bound. */
 const PUBLISHING_MS = 5 * MINUTE;
 
 /**
- * Follows what instance metadata says of this instance. The last word stands while metadata is down, and also while it
- * has no target state: a member of a group has none at first, after a stop and start, and after a move to another host.
+ * Follows what instance metadata says of this instance. The last reading stands while metadata is down, and also while
+ * it has no target state: a member of a group has none at first, after a stop and start, and after a move to another
+ * host.
  */
-export class InstanceWatch {
-  /** Where Auto Scaling is taking the instance. Undefined if metadata is not known to have ever said. */
+export class InstanceWatch implements InstanceView {
+  /** Where Auto Scaling is taking the instance. It is undefined until metadata or the record has given a state. */
   targetState: string | undefined;
   notice: Notice | undefined;
-  readonly #services: Services;
+  readonly #services: WatchServices;
   readonly #outage: Outage;
   readonly #listeners = new Set<() => void>();
   /** Until then, on the monotonic clock, a missing target state may be one that is yet to be published. */
   readonly #firstStateDueAt: number;
   #mayYetBePublished = false;
-  /** The first of the latest readings in a row that found no target state. */
+  /** Since when every reading has found no target state. */
   #missingSince: number | undefined;
   #interruption: Notice | undefined;
   #rebalanceAt = Number.NEGATIVE_INFINITY;
@@ -37,7 +42,7 @@ export class InstanceWatch {
   #stopped = false;
 
   /** @param launchedAt when the instance last started, in wall time. */
-  constructor(services: Services, launchedAt = Number.NEGATIVE_INFINITY) {
+  constructor(services: WatchServices, launchedAt = Number.NEGATIVE_INFINITY) {
     // A clock that is behind must not make the wait longer.
     const ageMs = Math.max(0, services.clock.now() - launchedAt);
     this.#firstStateDueAt = services.clock.monotonic() + PUBLISHING_MS - ageMs;
@@ -79,7 +84,7 @@ export class InstanceWatch {
     this.#listeners.add(listener);
   }
 
-  /** The first reading, which rejects if it fails. Later ones follow by themselves. */
+  /** Makes the first reading, and rejects if it fails. Later readings follow by themselves. */
   async start(everyMs: number): Promise<void> {
     await this.#read();
     this.#schedule(everyMs);
@@ -110,7 +115,7 @@ export class InstanceWatch {
   async #read(): Promise<void> {
     const { metadata } = this.#services;
     const state = metadata.targetState().then((targetState) => this.#sawState(targetState));
-    // Each counts by itself, so that one failing read hides nothing that the other says.
+    // Each result is applied by itself, so that one failing read hides nothing that the other says.
     await (metadata.spot ? Promise.all([state, metadata.spot().then((spot) => this.#sawSpot(spot))]) : state);
   }
 

@@ -1,37 +1,42 @@
 import type { Runtime } from '../core/clock.ts';
-import { MOST_LABELS } from '../core/labels.ts';
+import { type Labels, MOST_LABELS } from '../core/labels.ts';
 import type { Log } from '../core/ports.ts';
-import type { JobTimings, Labels } from '../fence/record.ts';
+import type { JobTimings } from '../fence/record.ts';
 import { parseReport } from './report.ts';
 
 /** One job, from its start to its end. */
-export interface Run {
+export interface TrackedJob {
   /** A wrong report is logged once and ignored. It must not cost a job of hours. */
   report(given: unknown): void;
-  /** @param completed it ran to its end, so its length says something of other jobs */
+  /** @param completed the job ran to its end, so its length helps to predict other jobs */
   end(completed: boolean): void;
 }
 
-interface Running {
+interface RunningJob {
   /** On the monotonic clock, as is `endsAt`. */
   readonly startedAt: number;
   endsAt?: number;
 }
 
-/** These keep a record under the kilobyte that one write unit covers. */
+/** These limits keep a record under the kilobyte that one write unit covers. */
 const MOST_STARTS = 8;
 const MOST_LENGTHS = 6;
 
 /** What a worker tells the policy about its work: its labels, and when its jobs are likely to end. */
 export class JobStats {
   readonly #services: Runtime & { readonly log: Log };
+  readonly #heartbeatMs: number;
   readonly #labels: Map<string, string>;
   /** Oldest first. */
-  readonly #running = new Set<Running>();
+  readonly #running = new Set<RunningJob>();
   #lengthsMs: number[] = [];
 
-  constructor(services: Runtime & { readonly log: Log }, labels: Labels = {}) {
+  constructor(
+    services: Runtime & { readonly log: Log },
+    { heartbeatMs, labels = {} }: { readonly heartbeatMs: number; readonly labels?: Labels },
+  ) {
     this.#services = services;
+    this.#heartbeatMs = heartbeatMs;
     this.#labels = new Map(Object.entries(labels));
   }
 
@@ -39,21 +44,22 @@ export class JobStats {
     return Object.fromEntries(this.#labels);
   }
 
-  get outlook(): JobTimings {
+  get timings(): JobTimings {
     const { clock } = this.#services;
     const wall = (monotonic: number): number => Math.round(clock.now() + monotonic - clock.monotonic());
     const running = [...this.#running];
     const estimates = running.flatMap(({ endsAt }) => endsAt ?? []);
-    const silent = running.filter(({ endsAt }) => endsAt === undefined).slice(-MOST_STARTS);
+    const unestimated = running.filter(({ endsAt }) => endsAt === undefined).slice(-MOST_STARTS);
     return {
       jobs: running.length,
-      starts: silent.map(({ startedAt }) => wall(startedAt)),
+      starts: unestimated.map(({ startedAt }) => wall(startedAt)),
       oldestStart: running[0] && wall(running[0].startedAt),
       endsAt: estimates.length > 0 ? wall(Math.max(...estimates)) : undefined,
       lengthsMs: this.#lengthsMs,
     };
   }
 
+  /** The median length of the last few jobs. */
   get usualJobMs(): number | undefined {
     return this.#lengthsMs.toSorted((a, b) => a - b)[this.#lengthsMs.length >> 1];
   }
@@ -64,14 +70,14 @@ export class JobStats {
     return [...this.#running].filter(({ startedAt }) => startedAt < startedBy).length;
   }
 
-  /** Whether all recent jobs have taken less than this. */
-  isUnder(limitMs: number): boolean {
-    return this.#lengthsMs.length > 0 && this.#lengthsMs.every((lengthMs) => lengthMs < limitMs);
+  /** All recent jobs were over within a heartbeat, so a write for each job would cost more than it tells the policy. */
+  get jobsAreShort(): boolean {
+    return this.#lengthsMs.length > 0 && this.#lengthsMs.every((lengthMs) => lengthMs < this.#heartbeatMs);
   }
 
-  begin(jobId: string): Run {
+  begin(jobId: string): TrackedJob {
     const { clock, log } = this.#services;
-    const running: Running = { startedAt: clock.monotonic() };
+    const running: RunningJob = { startedAt: clock.monotonic() };
     this.#running.add(running);
     let warned = false;
     return {
@@ -89,13 +95,14 @@ export class JobStats {
     };
   }
 
-  #apply(running: Running, given: unknown): string | undefined {
+  /** Applies a job's report, and returns what is wrong with it, if anything. */
+  #apply(running: RunningJob, given: unknown): string | undefined {
     const report = parseReport(given);
     if (typeof report === 'string') return report;
     const { progress = 0, remaining, labels = {} } = report;
     const now = this.#services.clock.monotonic();
     if (remaining !== undefined) running.endsAt = now + remaining;
-    // Under a hundredth says too little, and the estimate could be too large to store.
+    // Progress of under a hundredth says too little, and the estimate could be too large to store.
     else if (progress >= 0.01) running.endsAt = running.startedAt + (now - running.startedAt) / progress;
 
     for (const [key, value] of Object.entries(labels)) if (value === null) this.#labels.delete(key);

@@ -26,7 +26,7 @@ const schema = v.strictObject(
   'must be an object with progress, remaining or labels',
 );
 
-/** The report, or what is wrong with it. */
+/** Returns the parsed report, or a sentence that says what is wrong with it. */
 export function parseReport(given: unknown): ParsedReport | string {
   const result = v.safeParse(schema, given, { abortEarly: true });
   if (result.success) return result.output;

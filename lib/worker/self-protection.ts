@@ -1,12 +1,11 @@
-import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
+import { type Runtime, sleep } from '../core/clock.ts';
 import { messageOf } from '../core/errors.ts';
+import type { Notice } from '../core/notice.ts';
+import { Outage } from '../core/outage.ts';
 import type { Log, SelfProtection } from '../core/ports.ts';
+import { A_FEW_TIMES, retry } from '../core/retry.ts';
 import { MINUTE, SECOND, SHORT_LEASE_MS } from '../core/timing.ts';
-import { HoldKeeper, type HoldKeeperSettings } from '../fence/hold-keeper.ts';
-import type { InstanceWatch } from './instance-watch.ts';
-import type { Notice } from './notice.ts';
-import { Outage } from './outage.ts';
-import { tryAFewTimes } from './patience.ts';
+import { HoldKeeper, type HoldKeeperSettings, type InstanceView } from '../fence/hold-keeper.ts';
 
 export interface ProtectionServices extends Runtime {
   readonly log: Log;
@@ -15,12 +14,17 @@ export interface ProtectionServices extends Runtime {
   checkLeftovers(): Promise<void>;
 }
 
+/** After this long in a warm pool, or detached, an idle worker stops calling Auto Scaling. */
 const SETTLING_MS = 5 * MINUTE;
+/** How long a worker that is exiting goes on trying to complete its termination hook. */
 const COMPLETING_MS = MINUTE / 2;
 
-/** The hold as the instance's own scale-in protection, with no table. It also sees to its termination hook. */
+/**
+ * Keeps the hold as the instance's own scale-in protection, with no table. It also extends and completes the
+ * termination hook.
+ */
 export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
-  /** Auto Scaling's rate limit is shared by the whole account, so a pause between jobs costs no call. */
+  /** The whole account shares Auto Scaling's rate limit, so a pause between two jobs must cost no call. */
   protected readonly lingerMs = MINUTE;
   readonly #hookOutage: Outage;
   readonly #closing = new AbortController();
@@ -28,29 +32,37 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
   #protected: boolean | undefined;
   /** The target state at that call. An instance that has been detached comes back with its group's setting. */
   #protectedIn: string | undefined;
-  /** A call has no revision to stop it landing late, so after a release of unknown fate the hold is set again and again. */
+  /**
+   * A release whose reply was lost may land late, since Auto Scaling has no revision to stop it. Until this time,
+   * protection is therefore set again and again while there is work.
+   */
   #doubtUntil = Number.NEGATIVE_INFINITY;
-  /** Auto Scaling knows before instance metadata does that the instance is leaving, or has yet to arrive. */
+  /**
+   * Auto Scaling refused the last call. It knows before metadata does that the instance is leaving, or has yet to
+   * arrive.
+   */
   #refused = false;
   #hookCompleted = false;
-  /** An earlier process's jobs may still be running. Their clean-up could not tell them from new ones. */
-  #inheriting = true;
+  /**
+   * An earlier process's jobs may still be running. No job starts meanwhile, because their clean-up would end it too.
+   */
+  #mayHaveLeftovers = true;
   #wasDone = false;
   #awaySince: number | undefined;
 
-  constructor(services: ProtectionServices, settings: HoldKeeperSettings, instance: InstanceWatch) {
+  constructor(services: ProtectionServices, settings: HoldKeeperSettings, instance: InstanceView) {
     super('Auto Scaling', services, settings, instance);
     this.#hookOutage = new Outage('the termination hook', services);
     this.changes.on(() => void this.#completeWhenDone());
   }
 
   get anyoneBusy(): boolean {
-    return this.busy || this.#inheriting;
+    return this.busy || this.#mayHaveLeftovers;
   }
 
-  protected get bar(): Notice | undefined {
+  protected get blocker(): Notice | undefined {
     if (this.#refused) return { why: 'out-of-service' };
-    return this.#inheriting ? { why: 'unavailable' } : undefined;
+    return this.#mayHaveLeftovers ? { why: 'unavailable' } : undefined;
   }
 
   protected get dueInMs(): number {
@@ -65,7 +77,10 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
     return this.instance.departing;
   }
 
-  /** It starts protected: a crashed process may have left jobs running, and the first call tries the permission. */
+  /**
+   * The instance starts out protected, since a crashed process may have left jobs running. That also tests the
+   * permission.
+   */
   override async start(): Promise<void> {
     await super.start();
     this.linger();
@@ -74,7 +89,7 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
 
   override async close(): Promise<void> {
     this.#closing.abort();
-    if (this.#inheriting) this.pin();
+    if (this.#mayHaveLeftovers) this.pin();
     const { clock, protection } = this.services;
     const giveUpAt = clock.monotonic() + COMPLETING_MS;
     // Nobody else will complete the hook, and the instance is billed until it times out.
@@ -83,14 +98,17 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
     await super.close();
   }
 
-  /** A failure would cost waiting work its turn. Other calls wait for the next heartbeat, to spare the rate limit. */
+  /**
+   * Retries at once only for a job that waits for the hold. Other calls wait for the next heartbeat, to spare the rate
+   * limit.
+   */
   protected write(): Promise<boolean> {
-    return this.busy && !this.confirmed ? tryAFewTimes(this.services, () => this.#attempt()) : this.#attempt();
+    return this.busy && !this.confirmed ? retry(this.services, A_FEW_TIMES, () => this.#attempt()) : this.#attempt();
   }
 
   async #attempt(): Promise<boolean> {
     const { clock, protection } = this.services;
-    const wanted = this.decide() || this.#inheriting;
+    const wanted = this.wantsHold() || this.#mayHaveLeftovers;
     if (this.#isAtRest()) return false;
     if (this.#leaving) {
       // Protection cannot be set now, and is lost in a warm pool.
@@ -113,7 +131,7 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
     }
   }
 
-  /** Detached, or settled in a warm pool: Auto Scaling would refuse every call, for as long as the machine runs. */
+  /** Whether the instance is detached, or settled in a warm pool. Auto Scaling would then refuse every call. */
   #isAtRest(): boolean {
     const { targetState = '' } = this.instance;
     const now = this.services.clock.monotonic();
@@ -125,16 +143,19 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
   }
 
   get #done(): boolean {
-    return !this.anyoneBusy && !this.farewellDue;
+    return !this.anyoneBusy && !this.onTerminatePending;
   }
 
   async #completeWhenDone(): Promise<void> {
     const justDone = this.#done && !this.#wasDone;
     this.#wasDone = this.#done;
-    if (justDone && this.#leaving) await this.sync();
+    if (justDone && this.#leaving) await this.writeNow();
   }
 
-  /** "No such action" can mean "not waiting yet", so only a success ends the tries. */
+  /**
+   * Extends the hook, or completes it. A refusal can mean that the hook is not waiting yet, so only a success ends the
+   * tries.
+   */
   async #tendHook(): Promise<void> {
     const { hook } = this.services.protection;
     if (!hook || this.#hookCompleted) return;
@@ -148,17 +169,20 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
   }
 
   async #awaitLeftovers(): Promise<void> {
-    const { clock, log, random, checkLeftovers } = this.services;
-    for (let failures = 1; !this.#closing.signal.aborted; failures++) {
-      try {
-        await checkLeftovers();
-        this.#inheriting = false;
-        return this.changes.announce();
-      } catch (error) {
-        if (failures === 1)
-          log({ level: 'warn', event: 'orphaned-hold', message: `Staying protected: ${messageOf(error)}` });
-        await sleep(clock, backoffMs(random, failures, SECOND, MINUTE), this.#closing.signal);
-      }
+    const { log, checkLeftovers } = this.services;
+    function retryIf(error: unknown, failures: number): boolean {
+      const message = `Staying protected: ${messageOf(error)}`;
+      if (failures === 1) log({ level: 'warn', event: 'orphaned-hold', message });
+      return true;
     }
+    const backoff = { firstMs: SECOND, longestMs: MINUTE };
+    try {
+      await retry(this.services, { retryIf, backoff, signal: this.#closing.signal }, checkLeftovers);
+    } catch {
+      // The worker is closing, and leaves the instance protected.
+      return;
+    }
+    this.#mayHaveLeftovers = false;
+    this.changes.announce();
   }
 }

@@ -1,12 +1,12 @@
 import type { Runtime } from '../core/clock.ts';
-import { isTransient, messageOf, ServiceError, SettingError } from '../core/errors.ts';
+import { isTransient, mayPass, messageOf, ServiceError, SettingError } from '../core/errors.ts';
 import type { Log, Message, Queue } from '../core/ports.ts';
+import { forUpTo, retry } from '../core/retry.ts';
 import { describeSetting } from '../core/settings.ts';
 import { MINUTE } from '../core/timing.ts';
-import { Patience, pauseAfter } from './patience.ts';
 
 /** An outage and a wrong address look alike, so a service has this long to answer before the worker gives up. */
-const PATIENCE_MS = MINUTE;
+const LONGEST_OUTAGE_MS = MINUTE;
 
 export const ADVICE = {
   metadata:
@@ -21,29 +21,31 @@ export function withAdvice(error: unknown, advice: string): unknown {
   return error instanceof ServiceError ? new SettingError(`${error.message}. ${advice}`, { cause: error }) : error;
 }
 
-/** One step of start-up. Resolves with nothing if the worker is told to drain first. */
+/** Runs one step of start-up, with retries. Resolves with nothing if the worker is told to drain first. */
 export async function startUp<Result>(
   services: Runtime & { readonly log: Log },
   draining: AbortSignal,
   advice: string,
   step: () => Promise<Result>,
 ): Promise<Result | undefined> {
-  const patience = new Patience(services, { outageMs: PATIENCE_MS });
+  if (draining.aborted) return undefined;
+  const limits = forUpTo(services.clock, { outageMs: LONGEST_OUTAGE_MS });
   let warned = false;
-  for (let failures = 1; !draining.aborted; failures++) {
-    try {
-      return await step();
-    } catch (error) {
-      if (!patience.allowsRetryAfter(error)) throw withAdvice(error, advice);
-      // A refusal needs no warning: within seconds it has passed, or it is the reason that the worker stops.
-      if (isTransient(error) && !warned) {
-        warned = true;
-        services.log({ level: 'warn', event: 'waiting-to-start', message: `${messageOf(error)}. ${advice}` });
-      }
-      await pauseAfter(services, failures, draining);
+  function retryIf(error: unknown, failures: number): boolean {
+    if (!limits.retryIf(error, failures)) return false;
+    // A denial needs no warning: within seconds it has passed, or it is the error that stops the worker.
+    if (isTransient(error) && !warned) {
+      warned = true;
+      services.log({ level: 'warn', event: 'waiting-to-start', message: `${messageOf(error)}. ${advice}` });
     }
+    return true;
   }
-  return undefined;
+  try {
+    return await retry(services, { retryIf, signal: draining }, step);
+  } catch (error) {
+    if (draining.aborted && mayPass(error)) return undefined;
+    throw withAdvice(error, advice);
+  }
 }
 
 const NO_MESSAGE: Message = {
@@ -51,7 +53,10 @@ const NO_MESSAGE: Message = {
   job: { id: '', body: '', attempt: 0, sentAt: 0, attributes: {} },
 };
 
-/** Without these two permissions every job would run, and then run again. SQS refuses the receipt either way. */
+/**
+ * Rejects if the role may not hide or delete messages, since every job would then run again and again. It sends a
+ * made-up receipt, which SQS refuses in any case, and only tells a denial from that refusal.
+ */
 export async function checkPermissions(queue: Queue): Promise<void> {
   for (const result of await Promise.allSettled([queue.hide(NO_MESSAGE, 0), queue.delete(NO_MESSAGE)])) {
     if (result.status === 'rejected' && result.reason instanceof ServiceError && result.reason.fault === 'denied') {

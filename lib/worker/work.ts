@@ -1,29 +1,94 @@
-import type { Queue } from '../core/ports.ts';
-import type { WorkerSettings } from '../core/settings.ts';
+// A worker's life from start-up to exit, on the services that it is given.
+import { queueNameIn } from '../core/names.ts';
+import type { Metadata, Queue } from '../core/ports.ts';
+import type { FenceSettings, WorkerSettings } from '../core/settings.ts';
+import { SECOND } from '../core/timing.ts';
 import type { HoldKeeper } from '../fence/hold-keeper.ts';
+import type { Identity } from '../fence/record.ts';
+import { TableHoldKeeper, type TableKeeperServices } from '../fence/table-hold-keeper.ts';
+import { InstanceWatch } from './instance-watch.ts';
+import { JobAnnotations } from './job-annotations.ts';
+import { JobStats } from './job-stats.ts';
+import { type OnTerminate, OnTerminateRunner } from './on-terminate.ts';
+import { FailureStreak } from './queue/failure-streak.ts';
 import type { JobHandler } from './queue/job.ts';
 import { checkQueue, QueueLoop } from './queue/loop.ts';
+import { ProtectionHoldKeeper, type ProtectionServices } from './self-protection.ts';
 import { ADVICE, checkPermissions, startUp, withAdvice } from './start-up.ts';
-import { type HoldOptions, type StationServices, withHoldKeeper } from './station.ts';
 
-export type WorkerServices = StationServices & { readonly queue: Queue };
+export type HoldServices = (TableKeeperServices | ProtectionServices) & {
+  readonly metadata: Metadata;
+  readonly onTerminate?: OnTerminate;
+};
+
+export type WorkerServices = HoldServices & { readonly queue: Queue };
 
 export interface Stop {
-  /** Take no new job, and end when the running ones have. */
+  /** Tells the process to take no new job, and to end when the running ones have. It also ends start-up. */
   readonly draining: AbortSignal;
-  /** Abort the running jobs too, and hand their messages back. Only after `draining`. */
+  /** Tells the process to wait for nothing: it aborts its jobs and hands their messages back. It follows `draining`. */
   readonly aborting: AbortSignal;
 }
 
-export interface WorkOptions extends Stop, Omit<HoldOptions, 'source' | 'aborting'> {
-  handlerFor(guard: HoldKeeper): JobHandler;
+/** What the parts of one running worker share. */
+export interface WorkerState {
+  readonly keeper: HoldKeeper;
+  readonly instance: InstanceWatch;
+  readonly stats: JobStats;
+  readonly streak: FailureStreak;
 }
 
-/** A worker's whole life, on the services that it is given. It rejects only at start-up. */
-export async function work(services: WorkerServices, settings: WorkerSettings, assignment: WorkOptions): Promise<void> {
-  const { identity, holdId, draining, aborting } = assignment;
+export interface HoldOptions extends Pick<Stop, 'draining'>, Partial<Pick<Stop, 'aborting'>> {
+  readonly identity: Identity;
+  readonly holdId: string;
+  /** Where this process gets its work: the name of its queue, for a worker. */
+  readonly source: string;
+}
+
+export interface WorkOptions extends Stop, Pick<HoldOptions, 'identity' | 'holdId'> {
+  handlerFor(state: WorkerState): JobHandler;
+}
+
+const WATCH_EVERY_MS = 5 * SECOND;
+
+/** Heartbeats and watches the instance for as long as `use` runs. `use` is not called if start-up is told to drain. */
+export async function withHoldKeeper(
+  services: HoldServices,
+  { heartbeatMs, labels }: Pick<FenceSettings, 'heartbeatMs' | 'labels'>,
+  options: HoldOptions,
+  use: (state: WorkerState) => Promise<void>,
+): Promise<void> {
+  const started = (advice: string, start: () => Promise<void>): Promise<true | undefined> =>
+    startUp(services, options.draining, advice, () => start().then(() => true));
+  const instance = new InstanceWatch(services, options.identity.launchedAt);
+  if (!(await started(ADVICE.metadata, () => instance.start(Math.min(WATCH_EVERY_MS, heartbeatMs))))) return;
+
+  const keeper =
+    'store' in services
+      ? new TableHoldKeeper(services, { ...options, heartbeatMs }, instance)
+      : new ProtectionHoldKeeper(services, { ...options, heartbeatMs }, instance);
+  const stats = new JobStats(services, { heartbeatMs, labels });
+  const state = { keeper, instance, stats, streak: new FailureStreak(services, keeper.changes) };
+  if (keeper instanceof TableHoldKeeper) keeper.annotations = new JobAnnotations(services, options, state);
+  const onTerminate = services.onTerminate && new OnTerminateRunner(services, keeper, services.onTerminate);
+  try {
+    if (!(await started('store' in services ? ADVICE.table : ADVICE.protection, () => keeper.start()))) return;
+    keeper.changes.announce();
+    await use(state).finally(async () => {
+      await onTerminate?.close(options.aborting);
+      await keeper.close();
+    });
+  } finally {
+    state.streak.stop();
+    instance.stop();
+  }
+}
+
+/** Takes jobs from the queue until the worker has drained. It rejects only at start-up. */
+export async function work(services: WorkerServices, settings: WorkerSettings, options: WorkOptions): Promise<void> {
+  const { identity, holdId, draining, aborting } = options;
   const { queue, log } = services;
-  const source = settings.queueUrl.slice(settings.queueUrl.lastIndexOf('/') + 1);
+  const source = queueNameIn(settings.queueUrl);
 
   const facts = await startUp(services, draining, ADVICE.queue, async () => {
     const described = await queue.describe();
@@ -33,8 +98,8 @@ export async function work(services: WorkerServices, settings: WorkerSettings, a
   });
   if (!facts) return;
 
-  await withHoldKeeper(services, settings, { ...assignment, source }, async (guard) => {
-    const loop = new QueueLoop(services, settings, { guard, facts, draining, handle: assignment.handlerFor(guard) });
+  await withHoldKeeper(services, settings, { ...options, source }, async (state) => {
+    const loop = new QueueLoop(services, settings, { ...state, facts, draining, handle: options.handlerFor(state) });
     aborting.addEventListener('abort', () => loop.abortJobs(), { once: true });
     const { arn, group } = identity;
     log({ level: 'info', event: 'started', message: `Taking jobs from ${source}.`, arn, group, holdId });

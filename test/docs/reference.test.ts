@@ -17,8 +17,8 @@ import { CHOICE_REASONS, DOUBTS, FAULT_REASONS, KEEP_REASONS } from '../../lib/c
 import { readSetting, SETTING_NAMES } from '../../lib/core/settings.ts';
 import { DEFAULT_SOCKET } from '../../lib/core/settings-table.ts';
 import { envName, flagOf } from '../../lib/core/spelling.ts';
+import { MOST_HOLDS } from '../../lib/fence/client-holds.ts';
 import { STATES } from '../../lib/fleet/states.ts';
-import { MOST_HOLDS } from '../../lib/host/agent/client-holds.ts';
 import { ZONES } from '../../lib/local/fleet.ts';
 import { startFunctionServer } from '../../lib/local/servers/function-server.ts';
 import { modelActions } from '../../lib/local/servers/model-actions.ts';

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
+import { markerKey } from '../../lib/fence/job-marker.ts';
 import { isFailing } from '../../lib/fence/record.ts';
 import { startMetadata } from '../../lib/local/servers/metadata-server.ts';
-import { markerKeyOf } from '../../lib/worker/queue/marker.ts';
 import { elasticMqUrl } from '../support/cloud.ts';
 import { EMPTY, useInstance, WAIT } from '../support/instance.ts';
 import { CLI, eventually } from '../support/processes.ts';
@@ -55,7 +55,7 @@ describe.concurrent.each(Object.entries(STARTERS))('%s', (_, start) => {
     await deliver();
     await eventually(() => s.proxies.sqs.count('SendMessage') === 2);
     s.go();
-    const key = markerKeyOf({ id: MessageId, body: 'long', attributes: {} });
+    const key = markerKey({ id: MessageId, body: 'long', attributes: {} });
     await eventually(async () => (await s.store.get([key]))[0].record.job.state === 'done');
     await deliver();
     await eventually(async () => JSON.stringify(await s.messages()) === JSON.stringify(EMPTY));

@@ -59,7 +59,7 @@ export class Worker implements Receiver {
       queue: this.#queue(),
       metadata: wired(metadata, network.wire(this.process, 'metadata', id)),
       host: {
-        isWithin: () => false,
+        isParentHold: () => false,
         describe: () => this.place,
         examine: (holdId: string) => this.#box.examine(this, holdId),
       },

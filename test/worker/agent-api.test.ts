@@ -1,12 +1,12 @@
-// The agent's real socket and client, in front of a fence in virtual time.
+// The agent's real socket and client, in front of a hold keeper in virtual time.
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { ClientHolds } from '../../lib/fence/client-holds.ts';
 import { TableHoldKeeper } from '../../lib/fence/table-hold-keeper.ts';
 import { withClaim } from '../../lib/fence/transitions.ts';
 import { agentApi } from '../../lib/host/agent/api.ts';
 import { AgentClient } from '../../lib/host/agent/client.ts';
-import { ClientHolds } from '../../lib/host/agent/client-holds.ts';
 import { HeldCommand } from '../../lib/host/agent/hold-command.ts';
 import { LONGEST_WAIT_MS } from '../../lib/host/agent/protocol.ts';
 import { listenPrivately } from '../../lib/host/agent/socket.ts';
@@ -26,8 +26,8 @@ async function startAgent({ uid = USER, targetState = 'InService' } = {}) {
   const instance = new InstanceWatch(services);
   await instance.start(5000);
   const settings = { identity: identityOf('i-1'), holdId: 'agent', source: 'agent', heartbeatMs: 20_000 };
-  const fence = new TableHoldKeeper(services, settings, instance);
-  await fence.start();
+  const keeper = new TableHoldKeeper(services, settings, instance);
+  await keeper.start();
 
   const waits = new Set();
   function after(delayMs, action) {
@@ -40,10 +40,10 @@ async function startAgent({ uid = USER, targetState = 'InService' } = {}) {
   const server = await listenPrivately(
     socket,
     undefined,
-    agentApi(fence, new ClientHolds(fence, services), { ...services, clock: { after } }),
+    agentApi(keeper, new ClientHolds(keeper, services), { ...services, clock: { after } }),
   );
   onTestFinished(() => void server.close().closeAllConnections());
-  return { w, fence, server, socket, waits, client: new AgentClient(socket) };
+  return { w, server, socket, waits, client: new AgentClient(socket) };
 }
 
 test('a client that watches the state leaves no timer when the agent hangs up', async () => {

@@ -6,7 +6,7 @@ import { commandHandler } from '../../lib/host/process/command.ts';
 import { JobFiles } from '../../lib/host/process/job-files.ts';
 import { JobPipes } from '../../lib/host/process/job-pipes.ts';
 import { standardStreams } from '../../lib/host/process/standard-streams.ts';
-import { JobNotices } from '../../lib/worker/notice.ts';
+import { JobNotices } from '../../lib/worker/job-notices.ts';
 import { ProgramMissing } from '../../lib/worker/queue/job.ts';
 import { scratchFolder } from '../support/processes.ts';
 import { world } from '../support/world.ts';
@@ -29,15 +29,15 @@ function start(words, { notice, ...parts } = {}) {
   const handle = commandHandler(words, {
     ...systemRuntime,
     ...{ runPrefix: 'idlefence-test', stopGraceMs: 1000, processGroups: new Set(), pipes, ...parts },
-    guard: { sync() {} },
+    keeper: { writeNow() {} },
     leftContainers: { add() {} },
     log: ({ event }) => events.push(event),
   });
-  const board = new JobNotices();
-  board.post(notice);
+  const notices = new JobNotices();
+  notices.post(notice);
   const handOver = vi.fn();
   const job = { id: 'j', body: 'body', attempt: 1, sentAt: 0, attributes: {} };
-  return { events, handOver, done: handle(job, { ...board.context, signal: stop.signal, handOver }) };
+  return { events, handOver, done: handle(job, { ...notices.context, signal: stop.signal, handOver }) };
 }
 
 test('a command gets its drain signal although the notice file cannot be written', async () => {

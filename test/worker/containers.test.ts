@@ -65,7 +65,7 @@ test.each([
   expect(await stays(leftovers)).toBe(false);
 });
 
-test('it does not stay for a container from before the worker or after its work, or one that a clean-up will end', async () => {
+test('a crashed worker’s hold does not stay for a container from before the worker or after its work, or one that a clean-up will end', async () => {
   const leftovers = new Leftovers();
   startContainer('no /older', 99);
   expect(await stays(leftovers)).toBe(false);
@@ -89,7 +89,7 @@ test.each([
     return () => (pins -= 1);
   }
   const end = startContainer(answer);
-  await new LeftContainers({ pin }, { ...w, log() {} }).add(containersIn(processes), RUN, succeeded);
+  await new LeftContainers({ keeper: { pin } }, { ...w, log() {} }).add(containersIn(processes), RUN, succeeded);
   await w.advance(5000);
   expect(pins).toBe(expected);
   end();
@@ -99,20 +99,20 @@ test.each([
 
 test('a container that stays for an hour counts as a running job, whose age can raise an alarm', async () => {
   const w = world();
-  const activity = new JobStats(w);
+  const stats = new JobStats(w, { heartbeatMs: 20_000 });
   const end = startContainer('no /eager_turing');
-  await new LeftContainers({ pin: () => () => {}, activity }, { ...w, log() {} }).add(
+  await new LeftContainers({ keeper: { pin: () => () => {} }, stats }, { ...w, log() {} }).add(
     containersIn(processes),
     RUN,
     true,
   );
   await w.advance(HOUR - 1000);
-  expect(activity.outlook.jobs).toBe(0);
+  expect(stats.timings.jobs).toBe(0);
   await w.advance(1000);
-  expect(activity.outlook).toMatchObject({ jobs: 1, oldestStart: w.clock.now() });
+  expect(stats.timings).toMatchObject({ jobs: 1, oldestStart: w.clock.now() });
   end();
   await w.advance(1000);
-  expect(activity.outlook.jobs).toBe(0);
+  expect(stats.timings.jobs).toBe(0);
 });
 
 test("with no table, a worker stays protected for an earlier worker's container", async () => {

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { ClientHolds, MOST_HOLDS } from '../../lib/host/agent/client-holds.ts';
+import { ClientHolds, MOST_HOLDS } from '../../lib/fence/client-holds.ts';
 import { IMAGINARY_HOST } from '../../lib/sim/imaginary.ts';
-import { withHoldKeeper } from '../../lib/worker/station.ts';
+import { withHoldKeeper } from '../../lib/worker/work.ts';
 import { holdOf, identityOf } from '../support/records.ts';
 import { down, world } from '../support/world.ts';
 
@@ -14,22 +14,22 @@ async function startAgent(w, gone = new Set(), cleanUp) {
   const host = { ...IMAGINARY_HOST, examine: (_, { pid }) => (gone.has(pid) ? 'ended' : (agent.finding ?? 'running')) };
   const metadata = { targetState: async () => agent.targetState ?? 'InService' };
   const services = { ...w, store: agent.store, host, cleanUp, log() {}, metadata };
-  const post = {
+  const options = {
     identity: identityOf('i-1'),
     holdId: w.random.id(),
     source: 'agent',
     draining: new AbortController().signal,
   };
-  void withHoldKeeper(services, { heartbeatMs: 20_000 }, post, async (fence) => {
-    agent.fence = fence;
-    agent.guests = new ClientHolds(fence, services);
-    await fence.sync();
+  void withHoldKeeper(services, { heartbeatMs: 20_000 }, options, async ({ keeper }) => {
+    agent.keeper = keeper;
+    agent.clientHolds = new ClientHolds(keeper, services);
+    await keeper.writeNow();
     await agent.stop.promise;
   });
   await w.advance(100);
   agent.hold = (id, pid, despiteCordon = false) =>
-    w.finish(agent.guests.hold(id, holdOf({ pid, source: 'agent' }), despiteCordon));
-  agent.release = (id) => w.finish(agent.guests.release(id));
+    w.finish(agent.clientHolds.hold(id, holdOf({ pid, source: 'agent' }), despiteCordon));
+  agent.release = (id) => w.finish(agent.clientHolds.release(id));
   return agent;
 }
 const holdsIn = (w) => Object.keys(w.record('i-1').holds);
@@ -108,7 +108,7 @@ test('holds that come together share a write, up to the limit', async () => {
   const w = world();
   const agent = await startAgent(w);
   const asked = Array.from({ length: MOST_HOLDS + 1 }, (_, pid) =>
-    agent.guests.hold(`${pid}`, holdOf({ pid: pid + 1 }), false),
+    agent.clientHolds.hold(`${pid}`, holdOf({ pid: pid + 1 }), false),
   );
   const answers = await w.finish(Promise.all(asked));
   expect([holdsIn(w).length, answers.at(-1), agent.store.count('swap')]).toEqual([MOST_HOLDS, { kind: 'full' }, 4]);
@@ -116,10 +116,13 @@ test('holds that come together share a write, up to the limit', async () => {
 
 test('a request that is repeated before its answer gets the same answer both times', async () => {
   const w = world();
-  const { guests } = await startAgent(w);
+  const { clientHolds } = await startAgent(w);
   const twice = (ask) => w.finish(Promise.all([ask(), ask()]));
-  expect(await twice(() => guests.hold('a', holdOf({ pid: 10 }), false))).toEqual([{ kind: 'held' }, { kind: 'held' }]);
-  expect([await twice(() => guests.release('a')), holdsIn(w)]).toEqual([[true, true], []]);
+  expect(await twice(() => clientHolds.hold('a', holdOf({ pid: 10 }), false))).toEqual([
+    { kind: 'held' },
+    { kind: 'held' },
+  ]);
+  expect([await twice(() => clientHolds.release('a')), holdsIn(w)]).toEqual([[true, true], []]);
 });
 
 test("another process that asks for the same id does not cancel its owner's release", async () => {
@@ -147,7 +150,9 @@ test.each([50, 490])('beside %i holds, a restless client stays far below what on
   const agent = await startAgent(w);
   const holder = (pid) => holdOf({ pid, source: 'agent' });
   await w.finish(
-    Promise.all(Array.from({ length: standing }, (_, pid) => agent.guests.hold(`${pid}`, holder(pid + 10), false))),
+    Promise.all(
+      Array.from({ length: standing }, (_, pid) => agent.clientHolds.hold(`${pid}`, holder(pid + 10), false)),
+    ),
   );
   const [begunAt, before] = [w.clock.monotonic(), agent.store.calls.length];
   for (let round = 0; round < 20; round++) {
@@ -166,9 +171,9 @@ test('an agent that hangs up stores no hold that it has not answered, and keeps 
   const agent = await startAgent(w);
   await agent.hold('running', 10);
   for (const [id, pid] of Object.entries({ running: 10, asked: 11 })) {
-    void agent.guests.hold(id, holdOf({ pid, source: 'agent' }), false);
+    void agent.clientHolds.hold(id, holdOf({ pid, source: 'agent' }), false);
   }
-  agent.guests.hangUp();
+  agent.clientHolds.hangUp();
   agent.stop.resolve();
   await w.advance(MINUTE);
   expect(holdsIn(w)).toEqual(['guest-running']);

@@ -69,7 +69,7 @@ test("a short job's scan finds all that has started since, once each, and reads 
 
 test("a process is within its parent's hold, unless all the work under that began later", () => {
   const within = (pid, outlook) =>
-    host.isWithin('h', holdOf({ ...host.describe(), ...nameOf(pid), outlook }), Date.now());
+    host.isParentHold('h', holdOf({ ...host.describe(), ...nameOf(pid), outlook }), Date.now());
   const [earlier, later] = [[0], [Date.now()]].map((starts) => ({ jobs: 1, starts, lengthsMs: [] }));
   expect([undefined, earlier, later].map((outlook) => within(process.ppid, outlook))).toEqual([true, true, false]);
   expect(within(process.pid, earlier)).toBe(false);

@@ -248,7 +248,7 @@ test("an onTerminate within one of a hold's jobs waits for the other jobs, and n
   w.send(5 * MINUTE, 60 * MINUTE);
   await w.advance(5000);
   let ran = false;
-  const host = { isWithin: (holdId) => holdId === outer.holdId };
+  const host = { isParentHold: (holdId) => holdId === outer.holdId };
   const inner = w.startWorker('i-1', { host, onTerminate: () => (ran = true) });
   await w.advance(100);
   inner.targetState = async () => 'Terminated';

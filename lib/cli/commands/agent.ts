@@ -26,7 +26,7 @@ export function agentCommand(): Command {
 
 async function agent({ socket, socketGroup, onTerminate, ...options }: AgentOptions): Promise<void> {
   const { AGENT_SOURCE, agentApi } = await import('../../host/agent/api.ts');
-  const { ClientHolds } = await import('../../host/agent/client-holds.ts');
+  const { ClientHolds } = await import('../../fence/client-holds.ts');
   const { outlastClients } = await import('../../host/agent/last-clients.ts');
   const { listenPrivately } = await import('../../host/agent/socket.ts');
   const { runRealFence } = await import('../../host/wiring.ts');
@@ -35,18 +35,18 @@ async function agent({ socket, socketGroup, onTerminate, ...options }: AgentOpti
   const settings = readFenceSettings({ ...options, mode: 'table' }, process.env);
 
   await runOnInstance(settings, onTerminate, (thisProcess) =>
-    runRealFence(thisProcess, AGENT_SOURCE, async (guard, services) => {
-      const guests = new ClientHolds(guard as TableHoldKeeper, services);
-      const api = agentApi(guard as TableHoldKeeper, guests, services);
-      // Takes over the holds of an earlier agent's clients.
-      await guard.sync();
+    runRealFence(thisProcess, AGENT_SOURCE, async ({ keeper }, services) => {
+      const clientHolds = new ClientHolds(keeper as TableHoldKeeper, services);
+      const api = agentApi(keeper as TableHoldKeeper, clientHolds, services);
+      // This write takes over the holds of an earlier agent's clients.
+      await keeper.writeNow();
       const server = await listenPrivately(path, group, api, thisProcess.log);
       thisProcess.log({ level: 'info', event: 'started', message: `Serving holds at ${path}.` });
       if (!thisProcess.draining.aborted) await once(thisProcess.draining, 'abort');
-      await outlastClients(guard, thisProcess);
-      // Otherwise its clients' holds stay in the record, for the next agent.
+      await outlastClients(keeper, thisProcess);
+      // Any holds that clients still have stay in the record, for the next agent.
       server.close().closeAllConnections();
-      guests.hangUp();
+      clientHolds.hangUp();
     }),
   );
 }

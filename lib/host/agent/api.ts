@@ -3,14 +3,14 @@ import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http
 import getStream from 'get-stream';
 import * as v from 'valibot';
 import { messageOf, SettingError } from '../../core/errors.ts';
+import { type ClientHolds, MOST_HOLDS } from '../../fence/client-holds.ts';
 import type { Holder, ProcessName } from '../../fence/record.ts';
 import type { RecoveryServices } from '../../fence/recovery.ts';
 import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
 import { isRunning, nameOf, statusOf } from '../process/proc.ts';
-import { type ClientHolds, MOST_HOLDS } from './client-holds.ts';
 import { COMMAND_PARAMETER, type Granted, type HoldRequest, LONGEST_WAIT_MS, stateOf } from './protocol.ts';
 
-type Reply = readonly [status: number, body: object];
+type HttpReply = readonly [status: number, body: object];
 
 export const AGENT_SOURCE = 'agent';
 const LARGEST_BODY = 4096;
@@ -48,13 +48,13 @@ function readCommand(text: string): ProcessName[] {
 
 /** Holds and the instance's state, over HTTP. Whoever reaches the socket is trusted to name itself. */
 export function agentApi(
-  fence: TableHoldKeeper,
-  guests: ClientHolds,
+  keeper: TableHoldKeeper,
+  clientHolds: ClientHolds,
   { clock, host, log, cleanUp }: RecoveryServices,
 ): RequestListener {
   const { boot, pidNamespace: ownNamespace, uid: ownUser } = host.describe();
 
-  function holderOf({ pid, pidNamespace, name }: HoldRequest, commands: ProcessName[] | undefined): Holder {
+  function describeClient({ pid, pidNamespace, name }: HoldRequest, commands: ProcessName[] | undefined): Holder {
     const holder = {
       boot,
       pidNamespace,
@@ -72,9 +72,9 @@ export function agentApi(
     return commands ? { ...seen, processGroups: commands } : { ...seen, ownGroup: statusOf(pid)?.group || undefined };
   }
 
-  async function hold(id: string, asked: HoldRequest, command: string | null): Promise<Reply> {
-    const holder = holderOf(asked, command === null ? undefined : readCommand(command));
-    const answer = await guests.hold(id, holder, asked.despiteCordon ?? false);
+  async function hold(id: string, asked: HoldRequest, command: string | null): Promise<HttpReply> {
+    const holder = describeClient(asked, command === null ? undefined : readCommand(command));
+    const answer = await clientHolds.hold(id, holder, asked.despiteCordon ?? false);
     if (answer.kind === 'refused') return [answer.notice.why === 'unavailable' ? 503 : 409, stateOf(answer.notice)];
     if (answer.kind === 'taken') return [403, { error: `The hold ${id} belongs to another process.` }];
     if (answer.kind === 'full') return [429, { error: `An instance has ${MOST_HOLDS} holds at most.` }];
@@ -85,33 +85,33 @@ export function agentApi(
   }
 
   /** With `after`, waits until the state is another, or for a minute. */
-  async function state(after: string | null, response: ServerResponse): Promise<Reply> {
-    if (after === stateOf(fence.notice).state) {
+  async function state(after: string | null, response: ServerResponse): Promise<HttpReply> {
+    if (after === stateOf(keeper.notice).state) {
       const { promise, resolve } = Promise.withResolvers<void>();
       const stops = [
         clock.after(LONGEST_WAIT_MS, resolve),
-        fence.changes.on(() => after !== stateOf(fence.notice).state && resolve()),
+        keeper.changes.on(() => after !== stateOf(keeper.notice).state && resolve()),
       ];
       // The timer must not keep an agent that has hung up from exiting.
       response.once('close', resolve);
       await promise;
       for (const stop of stops) stop();
     }
-    return [200, stateOf(fence.notice)];
+    return [200, stateOf(keeper.notice)];
   }
 
-  async function route(request: IncomingMessage, response: ServerResponse): Promise<Reply> {
+  async function route(request: IncomingMessage, response: ServerResponse): Promise<HttpReply> {
     const { pathname, searchParams } = new URL(request.url ?? '', 'http://agent');
     const id = HOLD_PATH.exec(pathname)?.[1];
     if (request.method === 'GET' && pathname === '/state') return state(searchParams.get('after'), response);
     if (request.method === 'PUT' && id)
       return hold(id, await readHoldRequest(request), searchParams.get(COMMAND_PARAMETER));
-    if (request.method === 'DELETE' && id) return [(await guests.release(id)) ? 200 : 202, { id }];
+    if (request.method === 'DELETE' && id) return [(await clientHolds.release(id)) ? 200 : 202, { id }];
     return [404, { error: 'Use GET /state, or PUT or DELETE /holds/ID. An ID has up to 64 letters, digits and . _ -' }];
   }
 
   return async (request, response) => {
-    const [status, body] = await route(request, response).catch((error: unknown): Reply => {
+    const [status, body] = await route(request, response).catch((error: unknown): HttpReply => {
       if (error instanceof SettingError) return [400, { error: error.message }];
       log({ level: 'error', event: 'request-failed', message: messageOf(error) });
       return [500, { error: messageOf(error) }];

@@ -5,7 +5,7 @@ import { type Runtime, sleep } from '../../core/clock.ts';
 import type { Log } from '../../core/ports.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { ProcessName } from '../../fence/record.ts';
-import { guestHoldId, runPrefixOf } from '../../fence/recovery.ts';
+import { CLIENT_HOLD_PREFIX, runPrefixFor } from '../../fence/recovery.ts';
 import { NAME_COMMAND_AFTER_MS } from '../process/lineage.ts';
 import { AgentClient, type Reply } from './client.ts';
 import { ENDING, HeldRun, type Leftover } from './held-run.ts';
@@ -117,7 +117,7 @@ export class HeldCommand {
       if (this.#ended) return { status: 128 + constants.signals[this.#ending.signal.reason as NodeJS.Signals] };
       const agentCleansUp = held.afterExit === 'prove-and-clean-up';
       const options = { ...this.#options, agentCleansUp, stopSignal: isService ? this.#options.stopSignal : undefined };
-      this.#current = HeldRun.start(this.#words, `${runPrefixOf(guestHoldId(id))}-0`, options);
+      this.#current = HeldRun.start(this.#words, `${runPrefixFor(CLIENT_HOLD_PREFIX + id)}-0`, options);
       run = await this.#current;
       reminding = this.#remind(id, run.leader, held, over.signal);
       if (isService) void this.#watch(over.signal, run);

@@ -1,5 +1,5 @@
 // The agent's socket speaks HTTP, so that any language's standard library, or curl, is a client.
-import type { Notice } from '../../worker/notice.ts';
+import type { Notice } from '../../core/notice.ts';
 
 export const LONGEST_WAIT_MS = 60_000;
 

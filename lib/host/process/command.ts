@@ -1,6 +1,6 @@
-import { backoffMs, sleep } from '../../core/clock.ts';
 import { messageOf, type SettingError } from '../../core/errors.ts';
 import type { Job } from '../../core/ports.ts';
+import { retry } from '../../core/retry.ts';
 import { MINUTE, SECOND } from '../../core/timing.ts';
 import type { HoldKeeper } from '../../fence/hold-keeper.ts';
 import type { ProcessName } from '../../fence/record.ts';
@@ -22,31 +22,34 @@ export interface CommandParts extends PipedServices, Pick<RecoveryServices, 'cle
   readonly jobTimeoutMs?: number;
   readonly processGroups: Set<ProcessName>;
   readonly drainSignal?: NodeJS.Signals;
-  readonly guard: Pick<HoldKeeper, 'sync' | 'pin'>;
+  readonly keeper: Pick<HoldKeeper, 'writeNow' | 'pin'>;
   readonly leftContainers: Pick<LeftContainers, 'add'>;
   /** The worker has been told not to wait for anything. */
   readonly aborting: AbortSignal;
-  /** The command cannot be started. Failing job after job would send the whole queue to the dead-letter queue. */
+  /**
+   * Stops the worker when the command cannot be started. Otherwise it would fail the whole queue into the dead-letter
+   * queue.
+   */
   onBroken(error: SettingError): void;
 }
 
 /** A command that has ended, with all its processes. */
-interface Ended {
+interface EndedCommand {
   readonly exit: Exit;
   readonly tree?: ProcessTree;
   readonly drain?: JobDrain;
 }
 
-/** About 3 s in all, for a file that is being replaced, or a moment's want of memory. */
+/** These tries take about 3 s, which outlasts a file that is being replaced or a moment's lack of memory. */
 const START_TRIES = 6;
-/** `EX_TEMPFAIL`. After a notice, it hands the job over. */
+/** A command that exits with this status (`EX_TEMPFAIL`) after a notice hands its job over. */
 const HAND_OVER_STATUS = 75;
 /** A shell's statuses for a program that it cannot run, and for one that it cannot find. */
 const PROGRAM_MISSING_STATUSES: readonly (number | null)[] = [126, 127];
 /** Linux starts no command with a variable of over 128 KiB. */
 const LARGEST_VARIABLE_BYTES = 120 * 1024;
 
-function environmentOf(job: Job, runId: string): NodeJS.ProcessEnv {
+function jobEnvironment(job: Job, runId: string): NodeJS.ProcessEnv {
   const values = Object.entries(job.attributes).map(([name, { value }]) => [
     name,
     typeof value === 'string' ? value : Buffer.from(value).toString('base64'),
@@ -68,12 +71,12 @@ function environmentOf(job: Job, runId: string): NodeJS.ProcessEnv {
 
 /** Runs each job as a command, with no shell: the body on stdin, and the details in the environment. */
 export function commandHandler(words: readonly string[], parts: CommandParts): JobHandler {
-  const { clock, random, log, cleanUp, processGroups, drainSignal, guard, aborting } = parts;
+  const { clock, random, log, cleanUp, processGroups, drainSignal, keeper, aborting } = parts;
   // A stalled log must not run a job into its timeout.
   const stallMs = Math.min(STALL_MS, (parts.jobTimeoutMs ?? Number.POSITIVE_INFINITY) / 4);
 
   /** Rejects only if the command has not started. */
-  async function run(job: Job, runId: string, details: NodeJS.ProcessEnv, context: JobContext): Promise<Ended> {
+  async function run(job: Job, runId: string, details: NodeJS.ProcessEnv, context: JobContext): Promise<EndedCommand> {
     const files = await JobFiles.create(clock, {
       onReport: (given) => context.report(given as Report),
       onUnwritten: (error) =>
@@ -86,7 +89,7 @@ export function commandHandler(words: readonly string[], parts: CommandParts): J
       tree = started;
       drain = drainSignal && new JobDrain(tree, drainSignal, parts, context.signal);
       processGroups.add(tree.leader);
-      cancelNaming = clock.after(NAME_COMMAND_AFTER_MS, () => guard.sync());
+      cancelNaming = clock.after(NAME_COMMAND_AFTER_MS, () => keeper.writeNow());
       context.onDrain((notice) => {
         if (!processGroups.has(started.leader)) return;
         files.notify(notice);
@@ -106,38 +109,38 @@ export function commandHandler(words: readonly string[], parts: CommandParts): J
     }
   }
 
-  async function runOnceStarted(job: Job, runId: string, context: JobContext): Promise<Ended> {
-    const details = environmentOf(job, runId);
-    for (let failures = 1; ; failures++) {
-      try {
-        return await run(job, runId, details, context);
-      } catch (cause) {
-        if (failures < START_TRIES) await sleep(clock, backoffMs(random, failures, 100, 2 * SECOND), context.signal);
-        context.signal.throwIfAborted();
-        if (failures < START_TRIES) continue;
-        parts.onBroken(startFailure(cause));
-        throw new JobDeclined('unable');
-      }
+  async function runOnceStarted(job: Job, runId: string, context: JobContext): Promise<EndedCommand> {
+    const details = jobEnvironment(job, runId);
+    const { signal } = context;
+    const retryIf = (_: unknown, failures: number): boolean => failures < START_TRIES;
+    try {
+      return await retry(parts, { retryIf, signal }, () => run(job, runId, details, context));
+    } catch (cause) {
+      signal.throwIfAborted();
+      parts.onBroken(startFailure(cause));
+      throw new JobDeclined('unable');
     }
   }
 
   async function cleanUpAfter(runId: string, jobId: string): Promise<void> {
-    for (let failures = 1; ; failures++) {
-      try {
-        return await cleanUp?.(runId);
-      } catch (error) {
-        log({ level: 'error', event: 'cleanup-failed', message: `The hold stays: ${messageOf(error)}`, jobId });
-        await sleep(clock, backoffMs(random, failures, SECOND, 5 * MINUTE), aborting);
-        // Never let go, so the worker ends and leaves the hold to the next one's clean-up.
-        if (aborting.aborted) return void guard.pin();
-      }
+    function retryIf(error: unknown): boolean {
+      log({ level: 'error', event: 'cleanup-failed', message: `The hold stays: ${messageOf(error)}`, jobId });
+      return true;
+    }
+    const backoff = { firstMs: SECOND, longestMs: 5 * MINUTE };
+    try {
+      await retry(parts, { retryIf, backoff, signal: aborting }, async () => cleanUp?.(runId));
+    } catch {
+      // The worker was told not to wait. It ends with its hold in place, which the next worker's clean-up clears.
+      keeper.pin();
     }
   }
 
   return async (job, context) => {
     const runId = `${parts.runPrefix}-${random.id()}`;
     const { exit, tree, drain } = await runOnceStarted(job, runId, context);
-    // A job that had only just started may not have been ready for the signal.
+    // Dying of the drain signal counts as a hand-over, since a job that had only just started may not have been ready
+    // for it.
     const obeyed = exit.code === HAND_OVER_STATUS || (exit.signal !== null && exit.signal === drainSignal);
     const handsOver = context.draining.aborted && (obeyed || Boolean(drain?.wentPastWrapper));
     const succeeded = exit.code === 0 && !handsOver && !context.signal.aborted;

@@ -1,5 +1,5 @@
+import type { Notice } from '../../core/notice.ts';
 import { MINUTE, SECOND } from '../../core/timing.ts';
-import type { Notice } from '../../worker/notice.ts';
 import type { Exit, ProcessTree, TreeServices } from './tree.ts';
 import { TreeSignal } from './tree-signal.ts';
 

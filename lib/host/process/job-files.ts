@@ -2,8 +2,8 @@ import { chmodSync, lstatSync, mkdirSync, mkdtempSync, readFileSync, renameSync,
 import { join } from 'node:path';
 import type { Clock } from '../../core/clock.ts';
 import { messageOf } from '../../core/errors.ts';
+import type { Notice } from '../../core/notice.ts';
 import { SECOND } from '../../core/timing.ts';
-import type { Notice } from '../../worker/notice.ts';
 import { inTempFolder } from './temp-files.ts';
 
 const TICK_MS = 2 * SECOND;

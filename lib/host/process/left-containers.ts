@@ -1,30 +1,38 @@
 import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
 import type { HoldKeeper } from '../../fence/hold-keeper.ts';
-import type { Run } from '../../worker/job-stats.ts';
+import type { JobStats, TrackedJob } from '../../worker/job-stats.ts';
 import { type Container, containerName, containersLeftBy } from './containers.ts';
 import { isRunning, isSame } from './proc.ts';
 import type { TreeServices } from './tree.ts';
 
-/** By then it is unlikely to be the container of a job in another slot, which would be counted twice. */
+/**
+ * A container counts as a job after this long. A younger one may belong to a job in another slot, which is counted
+ * already.
+ */
 const COUNTS_AS_JOB_AFTER_MS = HOUR;
 
-interface Left extends Container {
+interface LeftContainer extends Container {
   readonly leftAt: number;
-  /** Set once it counts as a running job, whose age raises an alarm if it never ends. */
-  run?: Run;
+  /** Set once the container counts as a running job, whose age raises an alarm if it never ends. */
+  run?: TrackedJob;
+}
+
+interface WorkerParts {
+  readonly keeper: Pick<HoldKeeper, 'pin'>;
+  readonly stats: JobStats;
 }
 
 /** Keeps the worker's hold, though no slot, for the containers that its finished jobs may have left running. */
 export class LeftContainers {
-  readonly #guard: Pick<HoldKeeper, 'pin' | 'activity'>;
+  readonly #worker: WorkerParts;
   readonly #services: TreeServices;
-  #containers: readonly Left[] = [];
+  #containers: readonly LeftContainer[] = [];
   #unpin: (() => void) | undefined;
   #cancelCheck: (() => void) | undefined;
   #warnedAt = Number.NEGATIVE_INFINITY;
 
-  constructor(guard: Pick<HoldKeeper, 'pin' | 'activity'>, services: TreeServices) {
-    this.#guard = guard;
+  constructor(worker: WorkerParts, services: TreeServices) {
+    this.#worker = worker;
     this.#services = services;
   }
 
@@ -33,7 +41,8 @@ export class LeftContainers {
     const left = await containersLeftBy(candidates, runId, succeeded);
     const added = left.filter((container) => !this.#containers.some((known) => isSame(known, container)));
     const { clock, log } = this.#services;
-    // An unnamed container may be that of a job in another slot, which would make this a line for each job.
+    // The warning comes once a minute at most. An unnamed container may belong to a job in another slot, so each job
+    // could raise it.
     if (added.length > 0 && clock.monotonic() - this.#warnedAt >= MINUTE) {
       this.#warnedAt = clock.monotonic();
       const containers = added.map(containerName);
@@ -47,7 +56,7 @@ export class LeftContainers {
     this.#check();
   }
 
-  /** A hold that is still needed stays in the record, for the next worker to prove gone. */
+  /** Stops checking. A hold that is still needed stays in the record, for the next worker to prove gone. */
   close(): void {
     this.#cancelCheck?.();
   }
@@ -58,12 +67,12 @@ export class LeftContainers {
     for (const left of this.#containers) {
       if (!running.includes(left)) left.run?.end(false);
       else if (this.#services.clock.monotonic() - left.leftAt >= COUNTS_AS_JOB_AFTER_MS) {
-        left.run ??= this.#guard.activity.begin(containerName(left));
+        left.run ??= this.#worker.stats.begin(containerName(left));
       }
     }
     this.#containers = running;
     if (this.#containers.length > 0) {
-      this.#unpin ??= this.#guard.pin();
+      this.#unpin ??= this.#worker.keeper.pin();
       this.#cancelCheck = this.#services.clock.after(SECOND, () => this.#check());
     } else {
       this.#unpin?.();

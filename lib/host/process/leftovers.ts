@@ -1,5 +1,5 @@
 import type { Hold } from '../../fence/record.ts';
-import { runPrefixOf } from '../../fence/recovery.ts';
+import { runPrefixFor } from '../../fence/recovery.ts';
 import { type Container, containersIn, describeContainers, isNamedAfter, mayBelongTo } from './containers.ts';
 import { membersOf, orphansIn } from './lineage.ts';
 import { isRunning, isSame, type ProcessStatus, scan } from './proc.ts';
@@ -34,7 +34,7 @@ export class Leftovers {
     // The owner has died since that look, which so cannot show all that it started.
     if (processes.some((status) => !status.zombie && isSame(hold, status))) return true;
 
-    const mark = runPrefixOf(holdId);
+    const mark = runPrefixFor(holdId);
     const known = membersOf(processes, { mark, leaders: hold.processGroups, startTicks: hold.startTicks });
     const running = known.length > 0 || orphansIn(processes, hold.ownGroup, hold).length > 0;
     const younger = containers.filter(({ startTicks = 0 }) => startTicks >= (hold.startTicks ?? 0));

@@ -1,8 +1,8 @@
 import { constants, fstatSync, openSync, write } from 'node:fs';
+import { ChangeSignal } from '../../core/change-signal.ts';
 import { type Clock, sleep } from '../../core/clock.ts';
 import { messageOf } from '../../core/errors.ts';
 import { SECOND } from '../../core/timing.ts';
-import { ChangeSignal } from '../../worker/change-signal.ts';
 
 /** A reader that has taken nothing for this long is stalled, and no longer worth waiting for. */
 export const STALL_MS = 10 * SECOND;

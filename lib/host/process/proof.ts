@@ -2,7 +2,7 @@ import { SettingError } from '../../core/errors.ts';
 import type { Host } from '../../core/ports.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { Hold, ProcessName } from '../../fence/record.ts';
-import { runPrefixOf } from '../../fence/recovery.ts';
+import { runPrefixFor } from '../../fence/recovery.ts';
 import { Leftovers } from './leftovers.ts';
 import { bootId, isProcUsable, isRunning, nameOf, pidNamespace, statusOf, UNKNOWN } from './proc.ts';
 
@@ -50,8 +50,8 @@ export function thisHost(processGroups: ReadonlySet<ProcessName>, jobsShareGroup
       }
     },
 
-    isWithin(holdId, hold, now) {
-      if (process.env.IDLEFENCE_RUN_ID?.startsWith(`${runPrefixOf(holdId)}-`)) return true;
+    isParentHold(holdId, hold, now) {
+      if (process.env.IDLEFENCE_RUN_ID?.startsWith(`${runPrefixFor(holdId)}-`)) return true;
       if (hold.pidNamespace !== self.pidNamespace) return false;
       // Work that began after this process did cannot have started it.
       const { jobs, starts } = hold.outlook ?? {};

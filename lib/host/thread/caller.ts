@@ -2,13 +2,13 @@ import { constants } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { messageOf, SettingError } from '../../core/errors.ts';
 import type { Log, LogEntry } from '../../core/ports.ts';
-import { runPrefixOf } from '../../fence/recovery.ts';
-import { JobNotices } from '../../worker/notice.ts';
+import { runPrefixFor } from '../../fence/recovery.ts';
+import { JobNotices } from '../../worker/job-notices.ts';
 import type { OnTerminate } from '../../worker/on-terminate.ts';
 import { JobAborted, type JobContext, JobDeclined } from '../../worker/queue/job.ts';
 import type { Stop } from '../../worker/work.ts';
 import type { StandardStreams } from '../process/standard-streams.ts';
-import type { ByRun, FenceNews, FromThread, Result, Role, Task, ThreadData, ToThread } from './messages.ts';
+import type { FenceNews, FromThread, Task, TaskResult, ThreadData, ThreadRole, ToThread } from './messages.ts';
 
 export interface CallerOptions {
   /** Runs once the instance is being terminated and its jobs are done. The termination hook waits for it. */
@@ -47,10 +47,10 @@ export class ThreadHost {
   readonly #caller: Caller;
   readonly #log: Log;
   readonly #thread: Worker;
-  readonly #running: ByRun<{ readonly controller: AbortController; readonly board: JobNotices }> = {};
+  readonly #running = new Map<number, { readonly controller: AbortController; readonly notices: JobNotices }>();
   readonly #end = Promise.withResolvers<void>();
 
-  constructor(role: Role, caller: Caller) {
+  constructor(role: ThreadRole, caller: Caller) {
     const { holdId, source, draining, aborting, onTerminate } = caller;
     this.#caller = caller;
     this.#log = caller.log ?? caller.streams.jsonLog;
@@ -63,14 +63,12 @@ export class ThreadHost {
     // The caller's own flags, such as --input-type or a loader, are not meant for this thread. Its proxy setting is.
     const execArgv = process.execArgv.filter((flag) => /^--(no-)?use-env-proxy$/.test(flag));
     this.#thread = new Worker(source, { eval: true, workerData, execArgv })
-      .on('message', (messages: readonly FromThread[]) => {
-        for (const message of messages) this.#receive(message);
-      })
+      .on('message', (message: FromThread) => this.#receive(message))
       .on('error', this.#end.reject)
       .on('exit', (code) => this.#end.reject(new Error(`idlefence's thread ended with status ${code}.`)));
-    // Child processes inherit this, so after a crash the hold stays for as long as they run.
+    // Child processes inherit this variable. After a crash it marks them, and the hold stays for as long as they run.
     const mark = `IDLEFENCE_HOLD_${holdId}`;
-    process.env[mark] = runPrefixOf(holdId);
+    process.env[mark] = runPrefixFor(holdId);
 
     const drain = (): void => this.post({ kind: 'drain' });
     if (draining.aborted) drain();
@@ -80,7 +78,7 @@ export class ThreadHost {
       draining.removeEventListener('abort', drain);
       delete process.env[mark];
       // Jobs are left only if the thread crashed. Nothing renews their messages now, but their hold stays.
-      for (const { controller } of Object.values(this.#running)) controller.abort(new JobAborted('message-lost'));
+      for (const { controller } of this.#running.values()) controller.abort(new JobAborted('message-lost'));
       await this.#thread.terminate();
       await caller.streams.flush();
     });
@@ -95,9 +93,9 @@ export class ThreadHost {
       case 'run':
         return this.#run(message.run, message.task);
       case 'notice':
-        return this.#running[message.run]?.board.post(message.notice);
+        return this.#running.get(message.run)?.notices.post(message.notice);
       case 'abort':
-        return this.#running[message.run]?.controller.abort(new JobAborted(message.why));
+        return this.#running.get(message.run)?.controller.abort(new JobAborted(message.why));
       case 'log':
         return this.#write(message.entry);
       case 'stopped':
@@ -120,10 +118,10 @@ export class ThreadHost {
 
   async #run(run: number, task: Task): Promise<void> {
     const controller = new AbortController();
-    const board = new JobNotices();
-    this.#running[run] = { controller, board };
+    const notices = new JobNotices();
+    this.#running.set(run, { controller, notices });
     const context: JobContext = {
-      ...board.context,
+      ...notices.context,
       signal: controller.signal,
       handOver: () => this.post({ kind: 'hand-over', run }),
       report: (report) => {
@@ -134,7 +132,7 @@ export class ThreadHost {
         }
       },
     };
-    let result: Result = { kind: 'returned' };
+    let result: TaskResult = { kind: 'returned' };
     try {
       await (task.kind === 'on-terminate'
         ? this.#caller.onTerminate?.(task.notice)
@@ -144,7 +142,7 @@ export class ThreadHost {
       result =
         error instanceof JobDeclined ? { kind: 'declined' } : { kind: 'threw', message: messageOf(error), stack };
     }
-    delete this.#running[run];
+    this.#running.delete(run);
     this.post({ kind: 'result', run, result });
   }
 }

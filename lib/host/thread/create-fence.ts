@@ -1,8 +1,9 @@
-import { ChangeSignal } from '../../worker/change-signal.ts';
-import { JobNotices, type Notice } from '../../worker/notice.ts';
+import { ChangeSignal } from '../../core/change-signal.ts';
+import type { Notice } from '../../core/notice.ts';
+import { JobNotices } from '../../worker/job-notices.ts';
 import type { WorkContext } from '../../worker/queue/job.ts';
 import { type Caller, ThreadHost } from './caller.ts';
-import type { FenceNews, Role } from './messages.ts';
+import type { FenceNews, ThreadRole } from './messages.ts';
 
 /** The instance takes no new work just now. Leave the work to another, or wait with `untilOpen`. */
 export class HoldRefused extends Error {
@@ -30,13 +31,17 @@ export interface Fence {
   close(): Promise<void>;
 }
 
+/** A call to `hold` that waits for the thread's answer. */
 interface Ticket {
   work(context: WorkContext): unknown;
   resolve(result: never): void;
   reject(error: unknown): void;
 }
 
-export async function openFence(role: Role, given: Omit<Caller, 'perform' | 'draining' | 'aborting'>): Promise<Fence> {
+export async function openFence(
+  role: ThreadRole,
+  given: Omit<Caller, 'perform' | 'draining' | 'aborting'>,
+): Promise<Fence> {
   const closing = new AbortController();
   const changes = new ChangeSignal();
   const tickets = new Map<number, Ticket>();
@@ -63,12 +68,12 @@ export async function openFence(role: Role, given: Omit<Caller, 'perform' | 'dra
 
   const perform: Caller['perform'] = async (task, { onDrain, report }) => {
     const ticket = task.kind === 'hold' ? take(task.ticket) : undefined;
-    const board = new JobNotices();
-    onDrain((notice) => board.post(notice));
-    const tellIfClosing = (): boolean => closing.signal.aborted && board.post({ why: 'shutdown' });
+    const notices = new JobNotices();
+    onDrain((notice) => notices.post(notice));
+    const tellIfClosing = (): boolean => closing.signal.aborted && notices.post({ why: 'shutdown' });
     tellIfClosing();
     const unsubscribe = changes.on(tellIfClosing);
-    const working = (async () => ticket?.work({ ...board.context, report }))();
+    const working = (async () => ticket?.work({ ...notices.context, report }))();
     ticket?.resolve(working as never);
     await working.finally(unsubscribe);
   };

@@ -2,42 +2,31 @@
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { systemRuntime } from '../../aws/runtime.ts';
 import { SettingError } from '../../core/errors.ts';
+import type { Notice } from '../../core/notice.ts';
 import type { Job } from '../../core/ports.ts';
 import type { FenceSettings } from '../../core/settings.ts';
-import type { HoldKeeper } from '../../fence/hold-keeper.ts';
-import { JobNotices, type Notice } from '../../worker/notice.ts';
+import { JobNotices } from '../../worker/job-notices.ts';
 import { type JobAborted, type JobContext, JobDeclined } from '../../worker/queue/job.ts';
 import type { Offer } from '../../worker/queue/job-runner.ts';
+import type { WorkerState } from '../../worker/work.ts';
 import { JobPipes } from '../process/job-pipes.ts';
 import { standardStreams } from '../process/standard-streams.ts';
 import { type ProcessOptions, runRealFence, runRealWorker } from '../wiring.ts';
-import type { ByRun, FromThread, Result, Task, ThreadData, ToThread } from './messages.ts';
+import type { FromThread, Task, TaskResult, ThreadData, ToThread } from './messages.ts';
 
 const data = workerData as ThreadData;
 const port = parentPort as MessagePort;
-const outbox: FromThread[] = [];
-
-function flush(): void {
-  if (outbox.length > 0) port.postMessage(outbox.splice(0));
-}
-
-/** Each message wakes the other thread, so they go together. A log line waits until the next request is on its way. */
-function post(message: FromThread): void {
-  const schedule = message.kind === 'log' ? setImmediate : queueMicrotask;
-  if (outbox.at(-1)?.kind !== message.kind) schedule(flush);
-  outbox.push(message);
-}
-
-process.on('exit', flush);
+const post = (message: FromThread): void => port.postMessage(message);
 const draining = new AbortController();
 const aborting = new AbortController();
-const waiting: ByRun<Partial<JobContext> & { resolve(result: Result): void }> = {};
+/** The tasks that the caller's thread is running, by number. */
+const waiting = new Map<number, Partial<JobContext> & { resolve(result: TaskResult): void }>();
 let runs = 0;
 
 port.on('message', (message: ToThread) => {
-  if (message.kind === 'result') waiting[message.run]?.resolve(message.result);
-  else if (message.kind === 'report') waiting[message.run]?.report?.(message.report);
-  else if (message.kind === 'hand-over') waiting[message.run]?.handOver?.();
+  if (message.kind === 'result') waiting.get(message.run)?.resolve(message.result);
+  else if (message.kind === 'report') waiting.get(message.run)?.report?.(message.report);
+  else if (message.kind === 'hand-over') waiting.get(message.run)?.handOver?.();
   else if (message.kind !== 'hold') (message.kind === 'drain' ? draining : aborting).abort();
 });
 
@@ -47,10 +36,8 @@ async function onCallersThread(task: Task, context: Partial<JobContext> = {}): P
   post({ kind: 'run', run, task });
   signal?.addEventListener('abort', () => post({ kind: 'abort', run, why: (signal.reason as JobAborted).why }));
   context.onDrain?.((notice) => post({ kind: 'notice', run, notice }));
-  const result = await new Promise<Result>((resolve) => {
-    waiting[run] = { ...context, resolve };
-  });
-  delete waiting[run];
+  const result = await new Promise<TaskResult>((resolve) => waiting.set(run, { ...context, resolve }));
+  waiting.delete(run);
   if (result.kind === 'declined') throw new JobDeclined('declined');
   if (result.kind === 'threw') throw Object.assign(new Error(result.message), { stack: result.stack });
 }
@@ -62,45 +49,46 @@ const jobs = (job: Job, context: JobContext): Promise<void> =>
     context,
   );
 
-/** Of the running holds. */
-const boards = new Set<JobNotices>();
+/** The notices of each call to `fence.hold` that is running. */
+const runningHolds = new Set<JobNotices>();
 
-async function hold(guard: HoldKeeper, ticket: number): Promise<void> {
-  const letGo = guard.mayHold ? await guard.hold() : undefined;
-  if (!letGo) return post({ kind: 'refused', ticket, notice: guard.notice ?? { why: 'unavailable' } });
-  const board = new JobNotices();
-  board.post(guard.notice);
-  boards.add(board);
-  const { report, end } = guard.activity.begin(String(ticket));
-  const completed = await onCallersThread({ kind: 'hold', ticket }, { ...board.context, report }).then(
+async function hold({ keeper, stats }: WorkerState, ticket: number): Promise<void> {
+  const letGo = keeper.refusal ? undefined : await keeper.hold();
+  if (!letGo) return post({ kind: 'refused', ticket, notice: keeper.refusal ?? { why: 'unavailable' } });
+  const notices = new JobNotices();
+  notices.post(keeper.notice);
+  runningHolds.add(notices);
+  const { report, end } = stats.begin(String(ticket));
+  const completed = await onCallersThread({ kind: 'hold', ticket }, { ...notices.context, report }).then(
     () => true,
     () => false,
   );
   end(completed);
-  boards.delete(board);
+  runningHolds.delete(notices);
   letGo();
 }
 
-async function serveHolds(guard: HoldKeeper): Promise<void> {
-  let told: Notice['why'] | undefined = guard.notice?.why;
-  post({ kind: 'state', notice: guard.notice });
-  guard.changes.on(() => {
-    const { notice } = guard;
+async function serveHolds(state: WorkerState): Promise<void> {
+  const { keeper } = state;
+  let told: Notice['why'] | undefined = keeper.notice?.why;
+  post({ kind: 'state', notice: keeper.notice });
+  keeper.changes.on(() => {
+    const { notice } = keeper;
     if (notice?.why === told) return;
     told = notice?.why;
     post({ kind: 'state', notice });
-    for (const board of boards) board.post(notice);
+    for (const notices of runningHolds) notices.post(notice);
   });
   port.on('message', (message: ToThread) => {
-    if (message.kind === 'hold') void hold(guard, message.ticket).finally(() => guard.changes.announce());
+    if (message.kind === 'hold') void hold(state, message.ticket).finally(() => keeper.changes.announce());
   });
-  draining.signal.addEventListener('abort', () => guard.changes.announce());
-  await guard.changes.until(() => draining.signal.aborted && !guard.busy);
+  keeper.changes.announceOnAbort(draining.signal);
+  await keeper.changes.until(() => draining.signal.aborted && !keeper.busy);
 }
 
 const { clock } = systemRuntime;
 const pipes = new JobPipes(standardStreams(clock), clock);
-const occupant: ProcessOptions<FenceSettings> = {
+const options: ProcessOptions<FenceSettings> = {
   ...data,
   pipes,
   log: (entry) => post({ kind: 'log', entry }),
@@ -109,8 +97,8 @@ const occupant: ProcessOptions<FenceSettings> = {
 };
 const life =
   data.kind === 'worker'
-    ? runRealWorker({ ...occupant, settings: data.settings, jobs, aborting: aborting.signal })
-    : runRealFence(occupant, 'fence', serveHolds);
+    ? runRealWorker({ ...options, settings: data.settings, jobs, aborting: aborting.signal })
+    : runRealFence(options, 'fence', serveHolds);
 life
   .finally(() => pipes.close())
   .then(

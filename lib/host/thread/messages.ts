@@ -1,18 +1,16 @@
 // What passes between the caller's thread, which runs the user's functions, and the thread that talks to AWS.
+
+import type { Notice } from '../../core/notice.ts';
 import type { Job, LogEntry } from '../../core/ports.ts';
 import type { FenceSettings, WorkerSettings } from '../../core/settings.ts';
-import type { Notice } from '../../worker/notice.ts';
 import type { AbortCause } from '../../worker/queue/job.ts';
 import type { Report } from '../../worker/report.ts';
 
-export type Role =
+export type ThreadRole =
   | { readonly kind: 'worker'; readonly settings: WorkerSettings }
   | { readonly kind: 'fence'; readonly settings: FenceSettings };
 
-export type ThreadData = Role & { readonly holdId: string; readonly hasOnTerminate: boolean };
-
-/** Not a `Map`, whose outgrown tables would keep every finished job alive until a full garbage collection. */
-export type ByRun<Value> = Record<number, Value>;
+export type ThreadData = ThreadRole & { readonly holdId: string; readonly hasOnTerminate: boolean };
 
 /** A function of the user's to call. */
 export type Task =
@@ -20,7 +18,7 @@ export type Task =
   | { readonly kind: 'hold'; readonly ticket: number }
   | { readonly kind: 'on-terminate'; readonly notice: Notice };
 
-export type Result =
+export type TaskResult =
   | { readonly kind: 'returned' }
   | { readonly kind: 'declined' }
   | { readonly kind: 'threw'; readonly message: string; readonly stack?: string };
@@ -30,9 +28,9 @@ export type ToThread =
   | { readonly kind: 'hold'; readonly ticket: number }
   | { readonly kind: 'hand-over'; readonly run: number }
   | { readonly kind: 'report'; readonly run: number; readonly report: Report }
-  | { readonly kind: 'result'; readonly run: number; readonly result: Result };
+  | { readonly kind: 'result'; readonly run: number; readonly result: TaskResult };
 
-/** For a fence alone. The first `state` shows that it has started. */
+/** Messages that only `createFence` gets. The first `state` shows that the thread has started. */
 export type FenceNews =
   | { readonly kind: 'state'; readonly notice?: Notice }
   | { readonly kind: 'refused'; readonly ticket: number; readonly notice: Notice };

@@ -1,14 +1,14 @@
 import { isTransient, messageOf } from '../../core/errors.ts';
 import type { CopyNote, Message, QueueFacts } from '../../core/ports.ts';
+import { A_FEW_TIMES, retry } from '../../core/retry.ts';
 import { MINUTE, SECOND } from '../../core/timing.ts';
+import { changeMarker, markerKey } from '../../fence/job-marker.ts';
 import type { JobMarker } from '../../fence/record.ts';
-import { pauseAfter, tryAFewTimes } from '../patience.ts';
 import { CONTINUATION_DELAY_MS, earliestSwapMs, type JobDelivery, type JobServices } from './job-delivery.ts';
-import { changeMarker, markerKeyOf } from './marker.ts';
 
 type Continuation = NonNullable<CopyNote['continuation']>;
 
-type Verdict =
+type CopyVerdict =
   | { readonly kind: 'run' | 'dead-letter'; readonly marker?: JobMarker }
   | { readonly kind: 'delete'; readonly marker?: undefined }
   | { readonly kind: 'wait'; readonly marker?: undefined; readonly next: Continuation };
@@ -18,23 +18,23 @@ const LAST_WAIT_MS = 2 * MINUTE;
 const TRIES_BEFORE_GIVING_BACK = 10;
 
 /**
- * What to do with a message, given its job's marker. A job is taken for dead when the marker has not changed over two
- * of the continuation's delays, which SQS measures, so no two machines' clocks are compared.
+ * Decides what to do with a message, given its job's marker. A job is taken for dead when the marker has not changed
+ * over two of the continuation's delays. SQS measures those, so no two machines' clocks are compared.
  */
 function judge(
   { job, note }: Message,
   found: { readonly marker: JobMarker | undefined; readonly revision: string | undefined },
   own: { readonly runId: string; readonly maxReceives: number; readonly now: number },
-): Verdict {
+): CopyVerdict {
   const { marker, revision } = found;
   const { runId, maxReceives, now } = own;
   const { generation = 0, seen, overdue } = note?.continuation ?? {};
-  const start = (attempts: number): Verdict => ({
+  const start = (attempts: number): CopyVerdict => ({
     kind: 'run',
     marker: { state: 'running', runId, attempts, generation },
   });
   if (!marker) return note?.continuation ? start(job.attempt) : { kind: 'run' };
-  // The reply to this worker's own write was lost.
+  // This run is in the marker already, so the reply to this worker's own write was lost.
   if (marker.runId === runId) return start(marker.attempts);
   if (marker.state === 'done' || generation < marker.generation) return { kind: 'delete' };
   if (marker.state === 'given-up') return job.sentAt > (marker.givenUpAt ?? 0) ? start(1) : { kind: 'dead-letter' };
@@ -57,7 +57,7 @@ export class Copies {
     this.#draining = parts.draining;
   }
 
-  /** Any other message runs with no request to the table. */
+  /** Whether the message needs `examine`. Any other message runs with no request to the table. */
   mayBeOne(message: Message): boolean {
     return message.note !== undefined || this.#mayHaveMarker(message);
   }
@@ -72,7 +72,8 @@ export class Copies {
     if (verdict.kind === 'wait') return () => this.#postpone(delivery, verdict.next, maxReceives);
     if (verdict.kind === 'run' && verdict.marker) return void delivery.adopt(verdict.marker);
     if (verdict.kind === 'run' && delivery.job.attempt <= maxReceives) return undefined;
-    // SQS counts only this copy's receives. It moves the copy once those are used up too.
+    // The job has no attempt left, but SQS counts only this copy's receives. It dead-letters the copy once those are
+    // used up.
     return () => delivery.giveBack(SECOND);
   }
 
@@ -84,15 +85,15 @@ export class Copies {
     return clock.now() - job.sentAt >= earliestSwapMs(this.#facts);
   }
 
-  async #verdictOn({ message, job }: JobDelivery, maxReceives: number): Promise<Verdict> {
+  async #verdictOn({ message, job }: JobDelivery, maxReceives: number): Promise<CopyVerdict> {
     const { clock, random, log, store } = this.#services;
-    let verdict: Verdict = { kind: 'run' };
+    let verdict: CopyVerdict = { kind: 'run' };
     if (!this.#mayHaveMarker(message)) return verdict;
     const runId = random.id();
     try {
       if (!store) throw new Error('This worker has no table');
-      await tryAFewTimes(this.#services, () =>
-        changeMarker({ clock, random, store }, markerKeyOf(job), (marker, revision) => {
+      await retry(this.#services, A_FEW_TIMES, () =>
+        changeMarker({ clock, random, store }, markerKey(job), (marker, revision) => {
           verdict = judge(message, { marker, revision }, { runId, maxReceives, now: clock.now() });
           return verdict.marker;
         }),
@@ -109,22 +110,21 @@ export class Copies {
     }
   }
 
-  /** Sends it anew, so that waiting uses up neither its receives nor its retention. */
+  /** Sends the message anew with a delay, so that waiting uses up neither its receives nor its retention. */
   async #postpone(delivery: JobDelivery, next: Continuation, maxReceives: number): Promise<void> {
     const delayMs = next.overdue ? LAST_WAIT_MS : CONTINUATION_DELAY_MS;
     const isLast = delivery.message.job.attempt >= maxReceives;
-    for (let failures = 1; ; failures++) {
-      try {
-        return await delivery.replace(delayMs, delivery.noteFor(next));
-      } catch (error) {
-        const jobId = delivery.job.id;
-        if (failures === 1)
-          this.#services.log({ level: 'warn', event: 'resend-failed', message: messageOf(error), jobId });
-      }
-      // Given back on its last receive, it would be dead-lettered.
-      const keep = isLast && !this.#draining.aborted && delivery.canKeepFor(MINUTE);
-      if (failures >= TRIES_BEFORE_GIVING_BACK && !keep) return delivery.giveBack(delayMs);
-      await pauseAfter(this.#services, failures);
+    const { log } = this.#services;
+    const jobId = delivery.job.id;
+    const retryIf = (error: unknown, failures: number): boolean => {
+      if (failures === 1) log({ level: 'warn', event: 'resend-failed', message: messageOf(error), jobId });
+      // A message that is given back on its last receive goes to the dead-letter queue, so that one is kept for longer.
+      return failures < TRIES_BEFORE_GIVING_BACK || (isLast && !this.#draining.aborted && delivery.canKeepFor(MINUTE));
+    };
+    try {
+      await retry(this.#services, { retryIf }, () => delivery.replace(delayMs, delivery.noteFor(next)));
+    } catch {
+      await delivery.giveBack(delayMs);
     }
   }
 }

@@ -1,8 +1,8 @@
 import { backoffMs, type Clock, type Runtime } from '../../core/clock.ts';
 import { messageOf } from '../../core/errors.ts';
 import type { CopyNote, Job, Log, Message, Queue, QueueFacts } from '../../core/ports.ts';
+import { forUpTo, retry } from '../../core/retry.ts';
 import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
-import { persist } from '../patience.ts';
 
 export interface DeliveryServices extends Runtime {
   readonly queue: Queue;
@@ -16,6 +16,10 @@ export interface Moment {
 }
 
 export const momentOn = (clock: Clock): Moment => ({ monotonic: clock.monotonic(), wall: clock.now() });
+
+/** Whether the queue's redrive policy allows no attempt after this one. */
+export const isLastAttempt = ({ attempt }: Job, { maxReceives }: QueueFacts): boolean =>
+  maxReceives !== undefined && attempt >= maxReceives;
 
 export interface Receive {
   /** When the receive was sent: the earliest that the visibility timeout, and SQS's 12 hours, can have begun. */
@@ -56,7 +60,7 @@ export class Delivery {
   #settling = false;
   /** The renewal that is under way. */
   #renewal: Promise<void> | undefined;
-  /** Called when a renewal has ended, well or not. */
+  /** Called when a renewal has ended, whether it succeeded or not. */
   #onRenewal: (() => void) | undefined;
   #cancelRenewal: (() => void) | undefined;
   /** Called when SQS refuses a renewal sooner than 12 hours after this receive, with the time that is left. */
@@ -128,7 +132,10 @@ export class Delivery {
     });
   }
 
-  /** Sends, then deletes: a failure in between gives a duplicate, never a loss. Rejects if nothing was sent. */
+  /**
+   * Replaces the message with a copy. It sends first and then deletes, so a failure in between gives a duplicate and
+   * never a loss. It rejects if nothing was sent.
+   */
   async replace(delayMs: number, note: CopyNote | undefined = this.#message.note): Promise<void> {
     await this.#services.queue.resend({ ...this.#message, note }, delayMs);
     await this.#delete();
@@ -149,13 +156,16 @@ export class Delivery {
     this.#cancelRenewal?.();
   }
 
-  /** The last receive from a standard queue can have no second copy, and has no order to keep. */
+  /**
+   * The last receive from a standard queue runs even if it is late: no other worker can get it, and it has no order to
+   * keep.
+   */
   get #runsRegardless(): boolean {
     return this.#isLastReceive && !this.#receive.facts.fifo;
   }
 
   get #isLastReceive(): boolean {
-    return this.#message.job.attempt >= (this.#receive.facts.maxReceives ?? Number.POSITIVE_INFINITY);
+    return isLastAttempt(this.#message.job, this.#receive.facts);
   }
 
   #leftToStartMs(): number {
@@ -165,6 +175,7 @@ export class Delivery {
     return forMs - passedMs - Math.min(forMs / 3, LONGEST_START_MARGIN_MS);
   }
 
+  /** The time until SQS's limit of 12 hours, in whole seconds. */
   protected get leftOfCapMs(): number {
     const leftMs = this.#receive.askedAt.monotonic + VISIBILITY_CAP_MS - this.#services.clock.monotonic();
     return Math.floor(leftMs / SECOND) * SECOND;
@@ -225,11 +236,13 @@ export class Delivery {
     this.onLost?.();
   }
 
+  /** Deletes or returns the message, and retries for as long as it stays hidden, or for a minute if that is longer. */
   async #settle(attempt: () => Promise<void>): Promise<void> {
-    const hiddenForMs = Math.min(this.#hiddenUntil - this.#services.clock.monotonic(), LONGEST_RENEWAL_MS);
-    const patienceMs = Math.max(hiddenForMs, SHORTEST_SETTLING_MS);
+    const { clock } = this.#services;
+    const hiddenForMs = Math.min(this.#hiddenUntil - clock.monotonic(), LONGEST_RENEWAL_MS);
+    const limitMs = Math.max(hiddenForMs, SHORTEST_SETTLING_MS);
     try {
-      await persist(this.#services, { outageMs: patienceMs, refusalMs: patienceMs }, attempt);
+      await retry(this.#services, forUpTo(clock, { outageMs: limitMs, refusalMs: limitMs }), attempt);
     } catch (error) {
       this.warn('settle-failed', `The message will reappear by itself: ${messageOf(error)}`);
     }

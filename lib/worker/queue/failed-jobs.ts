@@ -1,11 +1,11 @@
 import { backoffMs } from '../../core/clock.ts';
 import { messageOf } from '../../core/errors.ts';
 import type { QueueFacts } from '../../core/ports.ts';
+import { A_FEW_TIMES, retry } from '../../core/retry.ts';
 import type { WorkerSettings } from '../../core/settings.ts';
 import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
-import type { HoldKeeper } from '../../fence/hold-keeper.ts';
-import { tryAFewTimes } from '../patience.ts';
-import { type DeliveryServices, VISIBILITY_CAP_MS } from './delivery.ts';
+import type { WorkerState } from '../work.ts';
+import { type DeliveryServices, isLastAttempt, VISIBILITY_CAP_MS } from './delivery.ts';
 import { type JobDelivery, LONGEST_DELAY_MS } from './job-delivery.ts';
 
 /** A message's place among the jobs that may run at once. */
@@ -18,7 +18,7 @@ export interface Slot {
   keepingMessage<Result>(wait: () => Promise<Result>): Promise<Result>;
 }
 
-export interface Failure {
+export interface JobFailure {
   /** On the monotonic clock. */
   readonly startedAt: number;
   readonly slot: Slot;
@@ -28,30 +28,33 @@ export interface Failure {
   readonly programMissing: boolean;
 }
 
-type Settings = Pick<WorkerSettings, 'retryDelayMs' | 'pollWaitMs'>;
+type FailedJobsSettings = Pick<WorkerSettings, 'retryDelayMs' | 'pollWaitMs'>;
 
-interface Parts {
-  readonly guard: HoldKeeper;
+interface FailedJobsParts extends WorkerState {
   readonly facts: QueueFacts;
   readonly draining: AbortSignal;
 }
 
-const IDLE_DOUBT_MS = 5 * MINUTE;
-/** Time for another worker to come free, before a message is returned for the last time that it can be spared. */
+/** A worker with no other job running waits no longer than this to learn whether it is failing. */
+const IDLE_WAIT_MS = 5 * MINUTE;
+/** A message with two receives left is kept this long, so that another worker can come free to take it. */
 const RESERVE_MS = 15 * MINUTE;
 const KEEP_MS = MINUTE;
-/** Enough for this worker to take a message of another FIFO group, if there is one. */
+/** This is long enough for the worker to take a message of another FIFO group, if there is one. */
 const OTHER_GROUPS_TURN_MS = 5 * SECOND;
 
-/** Returns the messages of failed jobs, so that only a worker which is not failing sends one to the dead-letter queue. */
+/**
+ * Returns the messages of failed jobs to the queue. A worker that fails every job may be broken itself, so it takes
+ * care that none of its messages goes to the dead-letter queue.
+ */
 export class FailedJobs {
   readonly #services: DeliveryServices;
-  readonly #settings: Settings;
-  readonly #parts: Parts;
+  readonly #settings: FailedJobsSettings;
+  readonly #parts: FailedJobsParts;
   /** When the last in line of the kept jobs is due to run again, on the monotonic clock. */
   #lastTurnAt = 0;
 
-  constructor(services: DeliveryServices, settings: Settings, parts: Parts) {
+  constructor(services: DeliveryServices, settings: FailedJobsSettings, parts: FailedJobsParts) {
     this.#services = services;
     this.#settings = settings;
     this.#parts = parts;
@@ -64,18 +67,17 @@ export class FailedJobs {
   }
 
   /** Resolves with `again` if the message has been kept, and has a slot to run in once more. */
-  async settle(delivery: JobDelivery, failure: Failure): Promise<'settled' | 'again'> {
+  async settle(delivery: JobDelivery, failure: JobFailure): Promise<'settled' | 'again'> {
     const { clock, queue } = this.#services;
-    const { guard, facts } = this.#parts;
-    const { streak } = guard;
+    const { keeper, streak, facts } = this.#parts;
     const { job } = delivery;
     const endedAt = clock.monotonic();
     const wasFailing = streak.failing;
     streak.failed(job, failure.startedAt);
-    if (streak.failing && !wasFailing) void guard.sync();
+    if (streak.failing && !wasFailing) void keeper.writeNow();
 
     const runMs = endedAt - failure.startedAt;
-    if (job.attempt >= (facts.maxReceives ?? Number.POSITIVE_INFINITY)) await this.#doubt(delivery, failure, runMs);
+    if (isLastAttempt(job, facts)) await this.#awaitOtherJobs(delivery, failure, runMs);
     if (!streak.failing || delivery.lost) {
       await this.retry(delivery, clock.monotonic() - endedAt);
       return 'settled';
@@ -91,22 +93,25 @@ export class FailedJobs {
     return 'settled';
   }
 
-  /** This may be the first failure of a streak. The next few jobs will tell, before the last attempt is spent. */
-  async #doubt(delivery: JobDelivery, failure: Failure, runMs: number): Promise<void> {
-    const { streak, activity } = this.#parts.guard;
+  /**
+   * Keeps a message whose last attempt has failed. This may be the first failure of a broken worker, and the next few
+   * jobs will tell before the message is dead-lettered.
+   */
+  async #awaitOtherJobs(delivery: JobDelivery, failure: JobFailure, runMs: number): Promise<void> {
+    const { streak, stats } = this.#parts;
     const isKnown = (): boolean => streak.failing || streak.isBad(delivery.job);
     let leftMs = Math.max(this.#settings.retryDelayMs, SECOND) + 3 * runMs;
     while (leftMs > 0 && !isKnown() && !this.#mustLetGo(delivery)) {
-      await this.#keep(delivery, failure, Math.min(leftMs, IDLE_DOUBT_MS), isKnown);
+      await this.#keep(delivery, failure, Math.min(leftMs, IDLE_WAIT_MS), isKnown);
       // With no other job running, there is nothing more to wait for.
-      leftMs = activity.outlook.jobs ? leftMs - IDLE_DOUBT_MS : 0;
+      leftMs = stats.timings.jobs ? leftMs - IDLE_WAIT_MS : 0;
     }
   }
 
-  /** The copy's attempts are those that the message had before this one. */
+  /** Replaces the message with a copy on which the failed attempt does not count. Says whether that succeeded. */
   async #sendAnew(delivery: JobDelivery, delayMs: number): Promise<boolean> {
     try {
-      await tryAFewTimes(this.#services, () => delivery.replace(delayMs, delivery.noteFor()));
+      await retry(this.#services, A_FEW_TIMES, () => delivery.replace(delayMs, delivery.noteFor()));
       return true;
     } catch (error) {
       this.#services.log({ level: 'warn', event: 'resend-failed', message: messageOf(error), jobId: delivery.job.id });
@@ -115,17 +120,17 @@ export class FailedJobs {
   }
 
   /**
-   * With no copy, each return of the message uses up a receive, so the worker is slow to return it. The last receive is
-   * left for whoever gets the message once this worker has gone. Until then, this one runs the job again itself.
+   * For a message that cannot be copied: each return uses up a receive, so the worker is slow to return it. The last
+   * receive is left for whoever gets the message once this worker has gone. Until then, this worker runs the job again
+   * itself.
    */
   async #spareReceives(
     delivery: JobDelivery,
-    failure: Failure,
+    failure: JobFailure,
     { receivesLeft, runMs }: { readonly receivesLeft: number; readonly runMs: number },
   ): Promise<'settled' | 'again'> {
     const { clock } = this.#services;
-    const { guard, facts } = this.#parts;
-    const { streak } = guard;
+    const { streak, facts } = this.#parts;
     const keep = (forMs: number): Promise<void> => this.#keep(delivery, failure, forMs, () => !streak.failing);
     if (facts.fifo && streak.inOneGroup && !failure.programMissing) {
       // The message may block the only group that has work, and then no job can succeed until it is dead-lettered.
@@ -144,7 +149,8 @@ export class FailedJobs {
       const givenUp = (): boolean => this.#mustLetGo(delivery);
       if (await failure.slot.keepingMessage(() => failure.slot.retake(givenUp))) return 'again';
     }
-    // It reappears when this worker's open poll has ended and before its next, so an idle worker gets it first.
+    // The message reappears after this worker's open poll has ended and before its next, so an idle worker gets it
+    // first.
     const delayMs = this.#settings.pollWaitMs + SECOND;
     streak.rest(delayMs + 2 * SECOND);
     await delivery.giveBack(delayMs, true);
@@ -152,20 +158,15 @@ export class FailedJobs {
   }
 
   #mustLetGo(delivery: JobDelivery): boolean {
-    const { guard, draining } = this.#parts;
-    const leaving = draining.aborted || (guard.notice !== undefined && guard.notice.why !== 'unavailable');
+    const { keeper, draining } = this.#parts;
+    const leaving = draining.aborted || (keeper.notice !== undefined && keeper.notice.why !== 'unavailable');
     return leaving || !delivery.canKeepFor(2 * MINUTE);
   }
 
   /** Keeps the message hidden for a while, with its slot free, unless `enough` comes true or the worker is leaving. */
-  async #keep(delivery: JobDelivery, { slot }: Failure, forMs: number, enough: () => boolean): Promise<void> {
-    const { changes } = this.#parts.guard;
-    let over = false;
-    const cancel = this.#services.clock.after(forMs, () => {
-      over = true;
-      changes.announce();
-    });
-    await slot.keepingMessage(() => changes.until(() => over || enough() || this.#mustLetGo(delivery)));
-    cancel();
+  async #keep(delivery: JobDelivery, { slot }: JobFailure, forMs: number, enough: () => boolean): Promise<void> {
+    const { changes } = this.#parts.keeper;
+    const isOver = (): boolean => enough() || this.#mustLetGo(delivery);
+    await slot.keepingMessage(() => changes.untilOrAfter(this.#services.clock, forMs, isOver));
   }
 }

@@ -1,7 +1,7 @@
+import type { ChangeSignal } from '../../core/change-signal.ts';
 import type { Runtime } from '../../core/clock.ts';
 import type { Job, Log } from '../../core/ports.ts';
 import { MINUTE, SECOND } from '../../core/timing.ts';
-import type { ChangeSignal } from '../change-signal.ts';
 
 /** A worker that has failed this many different jobs in a row is failing. */
 const JOBS_TO_BE_FAILING = 3;
@@ -15,9 +15,9 @@ function remember<Value>(map: Map<string, Value>, jobId: string, value: Value): 
   if (map.size > MOST_REMEMBERED) map.delete(map.keys().next().value as string);
 }
 
-/** Tells a broken worker from bad jobs, by the one thing that can: whether other jobs succeed here. */
+/** Tells a broken worker from bad jobs. The only evidence for that is whether other jobs succeed on this worker. */
 export class FailureStreak {
-  /** On the wall clock. Absent unless the worker is failing. */
+  /** When the worker began to fail, on the wall clock. It is absent unless the worker is failing. */
   failingSince: number | undefined;
   readonly #services: Runtime & { readonly log: Log };
   readonly #changes: ChangeSignal;
@@ -25,8 +25,8 @@ export class FailureStreak {
   readonly #streak = new Map<string, string | undefined>();
   /** The jobs that have failed here, with the start of their first failed run, on the monotonic clock. */
   readonly #firstFailures = new Map<string, number>();
-  /** The latest start of a job that went on to succeed. The worker was sound then, whatever it is now. */
-  #soundAt = Number.NEGATIVE_INFINITY;
+  /** The latest start of a job that went on to succeed. The worker was healthy at that time. */
+  #healthyAt = Number.NEGATIVE_INFINITY;
   #restMs = REST_MS.least;
   #restsUntil = 0;
   #cancelRest: (() => void) | undefined;
@@ -50,9 +50,9 @@ export class FailureStreak {
     return new Set(this.#streak.values()).size === 1;
   }
 
-  /** The job has failed here, and one that started no sooner has succeeded, so the fault is the job's. */
+  /** Whether the fault is the job's: it has failed here, and a job that started no sooner has succeeded. */
   isBad({ id }: Job): boolean {
-    return (this.#firstFailures.get(id) ?? Number.POSITIVE_INFINITY) <= this.#soundAt;
+    return (this.#firstFailures.get(id) ?? Number.POSITIVE_INFINITY) <= this.#healthyAt;
   }
 
   inherit(since: number): void {
@@ -66,7 +66,8 @@ export class FailureStreak {
     if (!this.failing && this.#streak.size >= JOBS_TO_BE_FAILING) {
       this.#begin(this.#services.clock.now(), `${JOBS_TO_BE_FAILING} different jobs have failed in a row.`);
     }
-    // A job that is new here might have succeeded, and so might the next. Going round the same ones is less urgent.
+    // After a new job the pause is short, since the next one may succeed. Going round the same failed jobs is less
+    // urgent.
     this.#restMs = isNew
       ? REST_MS.least
       : Math.min(Math.max(ROUND_MS / this.#streak.size, REST_MS.least), REST_MS.most);
@@ -75,7 +76,7 @@ export class FailureStreak {
   }
 
   succeeded(startedAt: number): void {
-    this.#soundAt = Math.max(this.#soundAt, startedAt);
+    this.#healthyAt = Math.max(this.#healthyAt, startedAt);
     if (this.#streak.size === 0 && !this.failing) return;
     if (this.failing) {
       const message = 'A job has succeeded, so the worker is back at full speed.';
@@ -100,7 +101,7 @@ export class FailureStreak {
     });
   }
 
-  /** Leaves no timer behind. */
+  /** Cancels the timer, which would keep the process from exiting. */
   stop(): void {
     this.#cancelRest?.();
   }

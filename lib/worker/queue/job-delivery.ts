@@ -1,12 +1,12 @@
 import { messageOf, ServiceError } from '../../core/errors.ts';
 import type { CopyNote, Job, Message, QueueFacts, Store } from '../../core/ports.ts';
+import { A_FEW_TIMES, retry } from '../../core/retry.ts';
 import type { WorkerSettings } from '../../core/settings.ts';
 import { HOUR, MINUTE } from '../../core/timing.ts';
+import { changeMarker, markerKey } from '../../fence/job-marker.ts';
 import { type JobMarker, MARKER_PREFIX } from '../../fence/record.ts';
-import { tryAFewTimes } from '../patience.ts';
-import { Delivery, type DeliveryServices, type Receive } from './delivery.ts';
+import { Delivery, type DeliveryServices, isLastAttempt, type Receive } from './delivery.ts';
 import { MarkedRun } from './marked-run.ts';
-import { changeMarker, markerKeyOf } from './marker.ts';
 
 /** A worker that holds by scale-in protection has no store. */
 export type JobServices = DeliveryServices & { readonly store?: Store };
@@ -15,11 +15,11 @@ export type JobServices = DeliveryServices & { readonly store?: Store };
 export const CONTINUATION_DELAY_MS = 10 * MINUTE;
 /** SQS delays a new message by no more than this. */
 export const LONGEST_DELAY_MS = 15 * MINUTE;
-/** With less, continuations could expire as they wait. The message then expires long before the cap, too. */
+/** A queue with less retention gets no continuations, since they could expire as they wait. */
 const SHORTEST_RETENTION_MS = HOUR;
-/** The time for sending the continuation, before the job has to be stopped in its place. */
+/** A continuation is first tried this long before the job would have to be stopped for want of one. */
 const CONTINUING_MS = 30 * MINUTE;
-/** Between the end of a stopped job's grace and the cap. */
+/** The time between the end of a stopped job's grace and SQS's limit of 12 hours. */
 const STOP_MARGIN_MS = MINUTE;
 const RETRY_MS = MINUTE / 2;
 /** A job of this age has its marker read once, so that a missing permission shows while there is time to grant it. */
@@ -66,7 +66,10 @@ export class JobDelivery extends Delivery {
     this.#job = note ? { ...job, id: note.id, sentAt: note.sentAt, attempt: earlier + job.attempt } : job;
   }
 
-  /** As the handler sees it: a copy has the id and the time of the first message, and counts its attempts on. */
+  /**
+   * The job as its handler sees it. A copy has the id and the time of the first message, and goes on counting its
+   * attempts.
+   */
   override get job(): Job {
     return this.#job;
   }
@@ -95,7 +98,9 @@ export class JobDelivery extends Delivery {
     return this.#run;
   }
 
-  /** Keeps the job from being delivered again while it runs, or else calls `abort`. Returns the way to stop. */
+  /**
+   * Keeps the job from being delivered again while it runs, or else calls `abort`. Call the result when the job ends.
+   */
   watch(abort: (why: 'message-lost' | 'too-long') => void): () => void {
     const { clock } = this.#services;
     const { retentionMs } = this.#facts;
@@ -117,7 +122,7 @@ export class JobDelivery extends Delivery {
     this.#abort = abort;
     this.onLost = () => abort('message-lost');
     this.onCapped = plan;
-    // Most jobs are over by then, and have cost one timer.
+    // Planning waits for up to a minute, by which time most jobs are over.
     cancelStop = clock.after(Math.max(0, Math.min(MINUTE, this.leftOfCapMs - this.#stopMs - CONTINUING_MS)), () =>
       plan(this.leftOfCapMs),
     );
@@ -131,12 +136,12 @@ export class JobDelivery extends Delivery {
 
   override async delete(): Promise<void> {
     if (this.#continuing) await this.#continuing;
-    // The marker first: it also settles any other copy of the message.
+    // The marker comes first, because it also settles any other copy of the message.
     if (this.#run) await this.#run.end({ state: 'done' });
     if (!this.#continued) await super.delete();
   }
 
-  /** @param failed the run uses up an attempt, which for a job with a marker a hand-back does not. */
+  /** @param failed the run uses up an attempt. For a job with a marker, a hand-back uses up none. */
   override async giveBack(delayMs: number, failed = false): Promise<void> {
     await this.#release(failed);
     if (!this.#continued) return super.giveBack(delayMs);
@@ -163,8 +168,8 @@ export class JobDelivery extends Delivery {
   async #release(failed: boolean): Promise<void> {
     await this.#continuing;
     if (!this.#run) return;
-    const { attempt, sentAt } = this.message.job;
-    const spent = failed && !this.#continued && attempt >= (this.#facts.maxReceives ?? Number.POSITIVE_INFINITY);
+    const { sentAt } = this.message.job;
+    const spent = failed && !this.#continued && isLastAttempt(this.message.job, this.#facts);
     // SQS moves this message to the dead-letter queue by itself.
     if (spent) return this.#run.end({ state: 'given-up', givenUpAt: Math.max(this.#services.clock.now(), sentAt) });
     await this.#run.end({ state: 'waiting', attempts: this.#job.attempt - (failed ? 0 : 1) });
@@ -191,7 +196,8 @@ export class JobDelivery extends Delivery {
       this.#warnOnce(error);
       return this.#continueIn(RETRY_MS);
     }
-    // Each worker that looks at the continuation sends it anew, but in a fleet that is always busy none may.
+    // Each worker that receives the continuation sends it anew. In a fleet that is always busy none may, so this one
+    // renews it before it expires.
     this.#continueIn(this.#facts.retentionMs / 2);
     if (this.#continued) return;
     this.#continued = true;
@@ -203,8 +209,8 @@ export class JobDelivery extends Delivery {
   #checkRole(): void {
     const { store } = this.#services;
     if (!store || this.#facts.fifo) return;
-    const read = (): Promise<unknown> => store.get([markerKeyOf(this.#job)]);
-    tryAFewTimes(this.#services, read).catch((error: unknown) => isDenial(error) && this.#warnOnce(error));
+    const read = (): Promise<unknown> => store.get([markerKey(this.#job)]);
+    retry(this.#services, A_FEW_TIMES, read).catch((error: unknown) => isDenial(error) && this.#warnOnce(error));
   }
 
   #warnOnce(error: unknown): void {
@@ -225,8 +231,8 @@ export class JobDelivery extends Delivery {
       attempts: this.#job.attempt,
       generation: 0,
     };
-    await tryAFewTimes(services, () =>
-      changeMarker(services, markerKeyOf(this.#job), (stored) => {
+    await retry(services, A_FEW_TIMES, () =>
+      changeMarker(services, markerKey(this.#job), (stored) => {
         marker = { ...marker, generation: stored?.generation ?? 0 };
         return marker;
       }),

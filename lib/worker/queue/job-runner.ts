@@ -1,22 +1,22 @@
 import { messageOf } from '../../core/errors.ts';
+import { mostUrgent, type Notice } from '../../core/notice.ts';
 import type { QueueFacts } from '../../core/ports.ts';
+import { forUpTo, pauseAfter, retry } from '../../core/retry.ts';
 import type { WorkerSettings } from '../../core/settings.ts';
-import { FRESH_LOOK_MS, type HoldKeeper } from '../../fence/hold-keeper.ts';
-import { mostUrgent, type Notice } from '../notice.ts';
-import { pauseAfter, persist } from '../patience.ts';
+import { STALE_AFTER_MS } from '../../fence/hold-keeper.ts';
+import type { WorkerState } from '../work.ts';
 import { Attempt, type AttemptSettings } from './attempt.ts';
-import type { DeliveryServices } from './delivery.ts';
+import { type DeliveryServices, isLastAttempt } from './delivery.ts';
 import { FailedJobs, type Slot } from './failed-jobs.ts';
 import { type JobContext, JobDeclined, type JobHandler, ProgramMissing } from './job.ts';
 import type { JobDelivery } from './job-delivery.ts';
 
 export type RunnerSettings = AttemptSettings & Pick<WorkerSettings, 'retryDelayMs' | 'pollWaitMs'>;
 
-export interface RunnerParts {
-  readonly guard: HoldKeeper;
+export interface RunnerParts extends WorkerState {
   readonly handle: JobHandler;
   readonly facts: QueueFacts;
-  /** No new jobs. */
+  /** Aborted when the worker is to take no new jobs. */
   readonly draining: AbortSignal;
 }
 
@@ -26,17 +26,19 @@ export interface Offer extends JobContext {
   readonly startBy: number;
 }
 
-export interface Progress {
-  /** The job has been given a hold, or refused one. */
+export interface MessageHooks {
+  /** Called once the job has been given a hold, or refused one. */
   onAdmission(): void;
   readonly slot: Slot;
 }
 
 /** `again`: the job failed, and its message was kept so that it can run here once more. */
-type Outcome = 'settled' | 'again' | JobDeclined['why'];
+type RunOutcome = 'settled' | 'again' | JobDeclined['why'];
 
 const LAST_TRIES_WHEN_DRAINING = 10;
-/** Running the job in place of sending a copy can prolong a drain by hours, so one failure must not decide that. */
+/**
+ * A last receive is run here only after this many copies have failed, since running it can prolong a drain by hours.
+ */
 const RESENDS_BEFORE_RUNNING = 3;
 
 /** Takes one message from its receive to its end: hold, run, settle. */
@@ -46,8 +48,7 @@ export class JobRunner {
   readonly #parts: RunnerParts;
   readonly #failedJobs: FailedJobs;
   readonly #pollsEnded: () => Promise<void>;
-  /** Not a `Map`, for the reason that `ByRun` is none. */
-  #running: readonly { readonly attempt: Attempt; readonly quietly: boolean }[] = [];
+  readonly #running = new Set<{ readonly attempt: Attempt; readonly cannotHandOver: boolean }>();
   #notice: Notice | undefined;
   #stopped = false;
 
@@ -62,7 +63,7 @@ export class JobRunner {
     this.#settings = settings;
     this.#parts = parts;
     this.#failedJobs = new FailedJobs(services, settings, parts);
-    parts.guard.changes.on(() => this.#spreadNotice());
+    parts.keeper.changes.on(() => this.#spreadNotice());
   }
 
   abortAll(): void {
@@ -71,9 +72,9 @@ export class JobRunner {
   }
 
   /** Resolves when the message is settled and the job has ended. */
-  async process(delivery: JobDelivery, { onAdmission, slot }: Progress): Promise<void> {
-    const { guard, draining } = this.#parts;
-    let letGo = draining.aborted ? undefined : await guard.hold();
+  async process(delivery: JobDelivery, { onAdmission, slot }: MessageHooks): Promise<void> {
+    const { keeper, draining } = this.#parts;
+    let letGo = draining.aborted ? undefined : await keeper.hold();
     onAdmission();
     let kept = !letGo || draining.aborted;
     if (kept) {
@@ -87,7 +88,8 @@ export class JobRunner {
         if (result === 'settled') return;
         if (result === 'skipped') break;
         kept = true;
-        // Rule 2: an instance that went before the message was back would leave it hidden, or to be dead-lettered.
+        // Rule 2: the hold lasts until the message is back. An instance that went sooner would leave it hidden, or to
+        // be dead-lettered.
         letGo = await this.#handBack(delivery, result === 'declined');
       } finally {
         held();
@@ -97,26 +99,26 @@ export class JobRunner {
   }
 
   #spreadNotice(): void {
-    const { guard, draining } = this.#parts;
-    const notice = mostUrgent(guard.notice, draining.aborted ? { why: 'shutdown' } : undefined);
+    const { keeper, draining } = this.#parts;
+    const notice = mostUrgent(keeper.notice, draining.aborted ? { why: 'shutdown' } : undefined);
     if (notice?.why === this.#notice?.why) return;
     this.#notice = notice;
-    for (const { attempt, quietly } of this.#running) attempt.notify(notice, quietly);
+    for (const { attempt, cannotHandOver } of this.#running) attempt.notify(notice, cannotHandOver);
   }
 
-  /** @param kept the message could not be handed back before. */
+  /** @param kept the message could not be handed back, so its job runs even while the worker drains */
   async #runWhileOurs(
     delivery: JobDelivery,
     kept: boolean,
     slot: Slot,
-  ): Promise<Exclude<Outcome, 'again'> | 'skipped'> {
+  ): Promise<Exclude<RunOutcome, 'again'> | 'skipped'> {
     while (await delivery.mayStart()) {
-      // The answer may have taken a while.
+      // The worker may have been told to stop while `mayStart` waited for SQS.
       if (this.#stopped || (this.#parts.draining.aborted && !kept)) return 'declined';
       const result = await this.#run(delivery, kept, slot);
       if (result !== 'late' && result !== 'again') return result;
     }
-    // It is not handed back: with an outdated receipt, that could take it from the worker that has it now.
+    // The message is not handed back, because an outdated receipt could take it from the worker that has it now.
     delivery.abandon();
     const message = 'The message was no longer hidden when its job could start, so the job is left to the queue.';
     const { id: jobId, attempt } = delivery.job;
@@ -124,22 +126,23 @@ export class JobRunner {
     return 'skipped';
   }
 
-  async #run(delivery: JobDelivery, kept: boolean, slot: Slot): Promise<Outcome | 'late'> {
+  async #run(delivery: JobDelivery, kept: boolean, slot: Slot): Promise<RunOutcome | 'late'> {
     const { clock, log } = this.#services;
-    const { guard, handle, facts } = this.#parts;
+    const { streak, handle, facts } = this.#parts;
     const { job, startBy } = delivery;
     const attempt = new Attempt(this.#services, this.#settings);
     // Handing over the last receive of a FIFO message would dead-letter it.
-    const quietly = kept || (facts.fifo && job.attempt >= (facts.maxReceives ?? Number.POSITIVE_INFINITY));
+    const cannotHandOver = kept || (facts.fifo && isLastAttempt(job, facts));
     const stopWatching = delivery.watch((why) => attempt.abort(why));
     this.#spreadNotice();
-    attempt.notify(this.#notice, quietly);
-    this.#running = [...this.#running, { attempt, quietly }];
+    attempt.notify(this.#notice, cannotHandOver);
+    const running = { attempt, cannotHandOver };
+    this.#running.add(running);
 
     const startedAt = clock.monotonic();
     const offer: JobHandler = (_, context) => handle(job, { ...context, startBy } satisfies Offer as JobContext);
-    const ending = await attempt.run(job, offer, guard);
-    this.#running = this.#running.filter((one) => one.attempt !== attempt);
+    const ending = await attempt.run(job, offer, this.#parts);
+    this.#running.delete(running);
     stopWatching();
     if (ending.kind === 'threw' && ending.error instanceof JobDeclined) {
       return ending.error.why === 'declined' && clock.now() >= startBy ? 'late' : ending.error.why;
@@ -155,7 +158,7 @@ export class JobRunner {
     const programMissing = ending.kind === 'threw' && ending.error instanceof ProgramMissing;
     const failed = (): Promise<'settled' | 'again'> =>
       this.#failedJobs.settle(delivery, { startedAt, slot, stillRunning, programMissing });
-    let outcome: Outcome = 'settled';
+    let outcome: RunOutcome = 'settled';
 
     if (ending.kind === 'aborted') {
       const { why, message } = ending.reason;
@@ -169,7 +172,7 @@ export class JobRunner {
       outcome = await failed();
     } else {
       log({ level: 'info', event: 'job-done', message: 'The job is done.', ...details });
-      guard.streak.succeeded(startedAt);
+      streak.succeeded(startedAt);
       await delivery.delete();
     }
     await freed;
@@ -181,16 +184,17 @@ export class JobRunner {
    * and this resolves with a hold to run it under: giving it back would dead-letter it.
    */
   async #handBack(delivery: JobDelivery, mayRun: boolean): Promise<(() => void) | undefined> {
-    const { log, queue } = this.#services;
-    const { guard, draining } = this.#parts;
+    const { clock, log, queue } = this.#services;
+    const { keeper, draining } = this.#parts;
     const { id: jobId, attempt } = delivery.job;
-    // By then every claimed or draining worker has ended its poll. Sooner, the message would bounce among them.
-    const lullMs = this.#settings.pollWaitMs + 2 * FRESH_LOOK_MS;
+    // After this delay every claimed or draining worker has ended its poll. Sooner, the message would bounce among
+    // them.
+    const lullMs = this.#settings.pollWaitMs + 2 * STALE_AFTER_MS;
     // The redrive policy may have changed since start-up.
-    const described = persist(this.#services, { outageMs: 0 }, () => queue.describe());
+    const described = retry(this.#services, forUpTo(clock, { outageMs: 0 }), () => queue.describe());
     const { fifo, maxReceives = Number.POSITIVE_INFINITY } = await described.catch(() => this.#parts.facts);
     // A worker that leaves on its own leaves nothing hidden, unless the message may already be bouncing.
-    const leaving = draining.aborted || guard.notice?.why === 'spot-interruption';
+    const leaving = draining.aborted || keeper.notice?.why === 'spot-interruption';
     const delayMs = leaving && (attempt === 1 || maxReceives === Number.POSITIVE_INFINITY) ? 0 : lullMs;
     log({ level: 'info', event: 'handing-back', message: 'The job cannot run here now.', jobId, attempt, delayMs });
 
@@ -205,9 +209,9 @@ export class JobRunner {
         if (failures === 1) log({ level: 'warn', event: 'resend-failed', message: messageOf(error), jobId });
       }
       const noCopy = fifo || failures >= RESENDS_BEFORE_RUNNING;
-      const letGo = noCopy && mayRun && !this.#stopped && guard.mayHold ? await guard.hold() : undefined;
+      const letGo = noCopy && mayRun && !this.#stopped && !keeper.refusal ? await keeper.hold() : undefined;
       if (letGo) return letGo;
-      if ((draining.aborted || guard.notice?.deadline) && --triesLeft === 0) {
+      if ((draining.aborted || keeper.notice?.deadline) && --triesLeft === 0) {
         log({ level: 'error', event: 'last-receive-spent', message: 'The message will be dead-lettered.', jobId });
         break;
       }

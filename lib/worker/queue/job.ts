@@ -1,5 +1,5 @@
 import type { Job } from '../../core/ports.ts';
-import type { DrainContext } from '../notice.ts';
+import type { DrainContext } from '../job-notices.ts';
 import type { Report } from '../report.ts';
 
 export interface WorkContext extends DrainContext {
@@ -45,7 +45,7 @@ export class JobAborted extends Error {
   }
 }
 
-/** Thrown in place of starting a job, which is then handed back and not failed. */
+/** A handler throws this in place of starting a job. The job is then handed back, and does not count as failed. */
 export class JobDeclined extends Error {
   /** `declined`: the handler's side learned of the drain first. `unable`: it could not start any job. */
   readonly why: 'declined' | 'unable';

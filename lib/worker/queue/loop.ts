@@ -1,10 +1,10 @@
 import { SettingError } from '../../core/errors.ts';
+import { Outage } from '../../core/outage.ts';
 import type { Message, QueueFacts } from '../../core/ports.ts';
+import { forUpTo, type RetryOptions } from '../../core/retry.ts';
 import { describeSetting, type WorkerSettings } from '../../core/settings.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { HoldKeeper } from '../../fence/hold-keeper.ts';
-import { Outage } from '../outage.ts';
-import { Patience } from '../patience.ts';
 import { Copies } from './copies.ts';
 import { LONGEST_RENEWAL_MS, momentOn, type Receive } from './delivery.ts';
 import type { Slot } from './failed-jobs.ts';
@@ -14,7 +14,7 @@ import { JobRunner, type RunnerParts, type RunnerSettings } from './job-runner.t
 export type LoopSettings = RunnerSettings & Pick<WorkerSettings, 'concurrency' | 'visibilityMs'>;
 
 const RECEIVE_BATCH = 10;
-/** What a receive is taken to last, when deciding whether jobs are shorter. */
+/** The bounds on how long a receive is taken to last, when deciding whether jobs are shorter than one. */
 const RECEIVE_MS = { least: 3, most: 20 };
 const SHORTEST_VISIBILITY_MS = 10 * SECOND;
 export const FEWEST_FIFO_RECEIVES = 5;
@@ -27,28 +27,28 @@ export function checkQueue({ fifo, maxReceives }: Pick<QueueFacts, 'fifo' | 'max
   );
 }
 
-/** Keeps the slots filled from the queue while the guard has no notice. */
+/** Keeps the slots filled from the queue while the keeper has no notice. */
 export class QueueLoop {
   readonly #services: JobServices;
   readonly #settings: LoopSettings;
   readonly #parts: RunnerParts;
-  readonly #guard: HoldKeeper;
+  readonly #keeper: HoldKeeper;
   readonly #runner: JobRunner;
   readonly #copies: Copies;
   readonly #outage: Outage;
-  /** Slots that neither run a job nor wait for a receive. */
+  /** How many slots neither run a job nor wait for a receive. */
   #free: number;
   #polls = 0;
   #unsettled = 0;
   /** Of the unsettled messages, those that are kept on purpose after their job has failed. */
   #kept = 0;
-  /** Kept messages that wait for a slot. They come before new ones. */
+  /** How many kept messages wait for a slot. They come before new ones. */
   #wantSlots = 0;
   #backlog = false;
   /** How long the last receive took that found a backlog. */
   #receiveMs = 0;
-  /** Gone once a receive has succeeded. From then on the worker outlasts every failure. */
-  #firstReceive: Patience | undefined;
+  /** Limits the retries of the first receive. Once one has succeeded, the worker outlasts every failure. */
+  #firstReceive: RetryOptions | undefined;
   /** SQS has gone on refusing the very first receive, which is a wrong setting and no outage. */
   #refusal: unknown;
 
@@ -56,13 +56,13 @@ export class QueueLoop {
     this.#services = services;
     this.#settings = settings;
     this.#parts = parts;
-    this.#guard = parts.guard;
+    this.#keeper = parts.keeper;
     this.#runner = new JobRunner(services, settings, parts, () =>
-      parts.guard.changes.until(() => this.#polls === 0 || !(parts.draining.aborted || parts.guard.notice)),
+      parts.keeper.changes.until(() => this.#polls === 0 || !(parts.draining.aborted || parts.keeper.notice)),
     );
     this.#copies = new Copies(services, parts);
     this.#outage = new Outage('SQS', services);
-    this.#firstReceive = new Patience(services, { outageMs: Number.POSITIVE_INFINITY });
+    this.#firstReceive = forUpTo(services.clock, { outageMs: Number.POSITIVE_INFINITY });
     this.#free = settings.concurrency;
   }
 
@@ -73,14 +73,17 @@ export class QueueLoop {
   /** Resolves once it has been told to drain and every poll, job and message has come to its end. */
   async run(): Promise<void> {
     const { draining } = this.#parts;
-    const { changes } = this.#guard;
-    draining.addEventListener('abort', () => changes.announce(), { once: true });
+    const { changes } = this.#keeper;
+    changes.announceOnAbort(draining);
     while (!draining.aborted) {
       await changes.until(() => draining.aborted || this.#refusal !== undefined || this.#wantsMessages());
       if (this.#refusal) throw this.#refusal;
-      if (this.#shouldGather()) await this.#gather();
-      // A claim that we have not seen would cost a message a receive, and a cordon would be a job's length late.
-      if (!draining.aborted && !(this.#guard.held && this.#guard.jobsAreShort)) await this.#guard.look();
+      if (this.#shouldWaitForSlots())
+        await changes.untilOrAfter(this.#services.clock, 2 * this.#receiveMs, () => !this.#shouldWaitForSlots());
+      // A claim that we have not seen would cost a message a receive, and an unseen cordon would take effect one job
+      // late.
+      if (!draining.aborted && !(this.#keeper.held && this.#parts.stats.jobsAreShort))
+        await this.#keeper.refreshIfStale();
       if (!draining.aborted && this.#wantsMessages()) void this.#poll();
     }
     await changes.until(() => this.#polls === 0 && this.#unsettled === 0);
@@ -89,37 +92,27 @@ export class QueueLoop {
   #wantsMessages(): boolean {
     // Finished jobs whose deletes are failing must not pile up without end.
     const settling = this.#unsettled - this.#kept >= 3 * this.#settings.concurrency;
-    if (settling || this.#guard.streak.resting) return false;
+    if (settling || this.#parts.streak.resting) return false;
     // One long poll serves a quiet queue. With a backlog, a freed slot does not wait for another slot's receive.
-    return this.#free > this.#wantSlots && (this.#polls === 0 || this.#backlog) && !this.#guard.notice;
+    return this.#free > this.#wantSlots && (this.#polls === 0 || this.#backlog) && !this.#keeper.notice;
   }
 
-  /** Jobs take less time than a receive, so the slots beside a free one will be free before it could be refilled. */
-  #shouldGather(): boolean {
-    const { activity } = this.#guard;
-    const { usualJobMs = Number.POSITIVE_INFINITY } = activity;
+  /**
+   * Whether to wait a moment for more free slots, so that one receive fills them all. That saves SQS requests when jobs
+   * take less time than a receive, since the other slots then come free before this one could be refilled.
+   */
+  #shouldWaitForSlots(): boolean {
+    const { stats } = this.#parts;
+    const { usualJobMs = Number.POSITIVE_INFINITY } = stats;
     if (!this.#backlog || this.#parts.facts.fifo || usualJobMs > this.#receiveMs) return false;
     // A slot whose job has turned out long is not waited for.
-    return this.#free < Math.min(RECEIVE_BATCH, this.#settings.concurrency - activity.countOver(2 * RECEIVE_MS.most));
-  }
-
-  /** Waits for them, so that one receive fills them all, but for no longer than a receive and a job take. */
-  async #gather(): Promise<void> {
-    const { changes } = this.#guard;
-    let waited = false;
-    const cancel = this.#services.clock.after(2 * this.#receiveMs, () => {
-      waited = true;
-      changes.announce();
-    });
-    await changes.until(() => waited || !this.#shouldGather());
-    cancel();
+    return this.#free < Math.min(RECEIVE_BATCH, this.#settings.concurrency - stats.countOver(2 * RECEIVE_MS.most));
   }
 
   async #poll(): Promise<void> {
     const { clock, queue } = this.#services;
-    const { facts, draining } = this.#parts;
+    const { facts, draining, streak } = this.#parts;
     // One FIFO message at a time leaves the order to SQS, and no message waits behind one that fails.
-    const { streak } = this.#guard;
     const max = Math.min(this.#free - this.#wantSlots, facts.fifo || streak.failing ? 1 : RECEIVE_BATCH);
     const visibilityMs =
       this.#settings.visibilityMs ?? Math.min(Math.max(facts.visibilityMs, SHORTEST_VISIBILITY_MS), LONGEST_RENEWAL_MS);
@@ -137,7 +130,7 @@ export class QueueLoop {
       if (this.#backlog) this.#receiveMs = Math.min(Math.max(tookMs, RECEIVE_MS.least), RECEIVE_MS.most);
     } catch (error) {
       this.#backlog = false;
-      if (this.#firstReceive && !this.#firstReceive.allowsRetryAfter(error)) this.#refusal = error;
+      if (this.#firstReceive && !this.#firstReceive.retryIf(error, 1)) this.#refusal = error;
       else this.#outage.failed(error);
       await this.#outage.wait(draining);
     }
@@ -146,12 +139,12 @@ export class QueueLoop {
     // The next receive waits to hear whether these jobs got their hold.
     await Promise.all(admissions);
     this.#polls -= 1;
-    this.#guard.changes.announce();
+    this.#keeper.changes.announce();
   }
 
   /** Resolves when the message has been given a hold or refused one. The rest goes on by itself. */
   #process(message: Message, receive: Receive): Promise<void> {
-    const { changes } = this.#guard;
+    const { changes } = this.#keeper;
     const admission = Promise.withResolvers<void>();
     const slot = this.#slot();
     const delivery = new JobDelivery(message, receive, this.#services, this.#settings);
@@ -173,7 +166,7 @@ export class QueueLoop {
 
   /** The slot that a received message has taken. */
   #slot(): Slot {
-    const { changes } = this.#guard;
+    const { changes } = this.#keeper;
     let taken = true;
     return {
       free: () => {

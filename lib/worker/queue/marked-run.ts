@@ -1,20 +1,21 @@
 import { messageOf } from '../../core/errors.ts';
+import { Outage } from '../../core/outage.ts';
 import type { Job, Log } from '../../core/ports.ts';
+import { forUpTo, retry } from '../../core/retry.ts';
 import { MINUTE } from '../../core/timing.ts';
+import { changeMarker, type MarkerChange, markerKey } from '../../fence/job-marker.ts';
 import type { JobMarker } from '../../fence/record.ts';
-import { Outage } from '../outage.ts';
-import { persist } from '../patience.ts';
-import { changeMarker, type MarkerChange, type MarkerServices, markerKeyOf } from './marker.ts';
+import type { TableServices } from '../../fence/table.ts';
 
 const RENEW_EVERY_MS = MINUTE;
 /** A finished job whose marker still says that it runs will be run again, so its end is worth a long wait. */
-const ENDING_PATIENCE_MS = { done: 15 * MINUTE, otherwise: MINUTE };
+const RETRY_END_MS = { done: 15 * MINUTE, otherwise: MINUTE };
 
 /** One run's side of its job's marker. It renews the marker until the run ends, or another worker takes the job. */
 export class MarkedRun {
   /** Called when another worker has taken this run for dead, and has started the job again. */
   onTaken: (() => void) | undefined;
-  readonly #services: MarkerServices & { readonly log: Log };
+  readonly #services: TableServices & { readonly log: Log };
   readonly #jobId: string;
   readonly #key: string;
   readonly #outage: Outage;
@@ -25,10 +26,10 @@ export class MarkedRun {
   #cancelRenewal: (() => void) | undefined;
 
   /** @param marker as it has just been stored for this run */
-  constructor(services: MarkerServices & { readonly log: Log }, job: Job, marker: JobMarker) {
+  constructor(services: TableServices & { readonly log: Log }, job: Job, marker: JobMarker) {
     this.#services = services;
     this.#jobId = job.id;
-    this.#key = markerKeyOf(job);
+    this.#key = markerKey(job);
     this.#marker = marker;
     this.#outage = new Outage('DynamoDB', services);
     this.#renewIn(RENEW_EVERY_MS);
@@ -58,9 +59,11 @@ export class MarkedRun {
       if (stored.runId === this.#marker.runId) return { ...this.#marker, ...outcome };
       return state === 'done' && stored.state !== 'running' ? { ...stored, state } : undefined;
     };
-    const patienceMs = ENDING_PATIENCE_MS[state === 'done' ? 'done' : 'otherwise'];
+    const limitMs = RETRY_END_MS[state === 'done' ? 'done' : 'otherwise'];
     try {
-      await persist(this.#services, { outageMs: patienceMs, refusalMs: patienceMs }, () => this.#write(change));
+      await retry(this.#services, forUpTo(this.#services.clock, { outageMs: limitMs, refusalMs: limitMs }), () =>
+        this.#write(change),
+      );
     } catch (error) {
       const message = `The job's end could not be recorded, so it will be delivered again: ${messageOf(error)}`;
       this.#services.log({ level: 'warn', event: 'settle-failed', message, jobId: this.#jobId });
@@ -86,7 +89,7 @@ export class MarkedRun {
     this.#renewIn(this.#outage.ongoing ? this.#outage.retryInMs : RENEW_EVERY_MS);
   }
 
-  /** One write at a time, so that a renewal cannot overtake the end. */
+  /** Makes one write at a time, so that a renewal cannot overtake the end. */
   #write(change: MarkerChange): Promise<void> {
     const written = this.#writing.then(() => changeMarker(this.#services, this.#key, change));
     this.#writing = written.catch(() => {});

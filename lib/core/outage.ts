@@ -1,7 +1,7 @@
-import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
-import { messageOf } from '../core/errors.ts';
-import type { Log } from '../core/ports.ts';
-import { MINUTE, SECOND } from '../core/timing.ts';
+import { backoffMs, type Runtime, sleep } from './clock.ts';
+import { messageOf } from './errors.ts';
+import type { Log } from './ports.ts';
+import { MINUTE, SECOND } from './timing.ts';
 
 /** Counts one service's failures in a row. It logs their start, their end, and once a minute in between. */
 export class Outage {

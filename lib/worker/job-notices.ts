@@ -1,24 +1,4 @@
-/** Why an instance takes no new work, from the least urgent to the most. */
-export const NOTICES = [
-  'unavailable',
-  'out-of-service',
-  'cordoned',
-  'claimed',
-  'shutdown',
-  'terminating',
-  'spot-interruption',
-] as const;
-
-export interface Notice {
-  /**
-   * `unavailable`: a hold cannot be confirmed. `out-of-service`: on standby, detached, or just started. `cordoned`: it is to leave
-   * once its jobs are done, though that may be called off. `claimed`: it may be terminated at any moment. `shutdown`:
-   * this process was told to drain. `terminating`: Auto Scaling is ending it, or returning it to the warm pool.
-   */
-  readonly why: (typeof NOTICES)[number];
-  /** For a Spot interruption: when running jobs are aborted, half a minute before the instance goes. */
-  readonly deadline?: Date;
-}
+import { mostUrgent, NOTICES, type Notice } from '../core/notice.ts';
 
 /** How running work hears that its instance has started to drain. Nothing obliges it to stop early. */
 export interface DrainContext {
@@ -29,14 +9,9 @@ export interface DrainContext {
 }
 
 /** Standby and an outage stop new work, but running work has nothing to fear from them. */
-export const concernsJobs = ({ why }: Notice): boolean => NOTICES.indexOf(why) >= NOTICES.indexOf('cordoned');
+const concernsJobs = ({ why }: Notice): boolean => NOTICES.indexOf(why) >= NOTICES.indexOf('cordoned');
 
-export function mostUrgent(...notices: readonly (Notice | undefined)[]): Notice | undefined {
-  const urgency = (notice?: Notice): number => (notice ? NOTICES.indexOf(notice.why) : -1);
-  return notices.reduce((most, notice) => (urgency(notice) > urgency(most) ? notice : most), undefined);
-}
-
-/** The notices of one job. */
+/** Tells one running job of its instance's notices. The job hears of a notice only if it is more urgent than the last. */
 export class JobNotices {
   latest: Notice | undefined;
   readonly #controller = new AbortController();
@@ -52,7 +27,7 @@ export class JobNotices {
     };
   }
 
-  /** Says whether it was news to the job. */
+  /** Returns whether the notice was passed on to the job. */
   post(notice: Notice | undefined): boolean {
     if (!notice || !concernsJobs(notice) || mostUrgent(this.latest, notice) === this.latest) return false;
     this.latest = notice;
@@ -62,7 +37,7 @@ export class JobNotices {
   }
 }
 
-/** A checkpoint that fails must not end the process, and the other jobs with it. */
+/** A listener that throws, such as a failed checkpoint, must not end the process and the other jobs with it. */
 async function tell(listener: (notice: Notice) => unknown, notice: Notice): Promise<void> {
   try {
     await listener(notice);
