@@ -19,6 +19,7 @@ import { simulatedSettings, startSimulatedWorker } from './sim/worker.ts';
 import { JobNotices } from './worker/job-notices.ts';
 import type { JobHandler } from './worker/queue/job.ts';
 import { parseReport, type Report } from './worker/report.ts';
+
 export interface TestInstance {
   readonly id: string;
   /** It is running a job that has this long to go. @default idle */

@@ -9,7 +9,7 @@ import {
   type WorkerOptions,
 } from './core/settings.ts';
 import { holdIdFor } from './fence/recovery.ts';
-import { standardStreams } from './host/process/standard-streams.ts';
+import { standardStreams } from './host/output/standard-streams.ts';
 import { stopOn } from './host/signals.ts';
 import { type Caller, type CallerOptions, checkFunctions, checkSignals, ThreadHost } from './host/thread/caller.ts';
 import { type Fence, openFence } from './host/thread/create-fence.ts';

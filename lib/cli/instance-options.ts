@@ -11,10 +11,10 @@ export async function runOnInstance<Settings extends FenceSettings>(
   use: (thisProcess: ProcessOptions<Settings> & Stop) => Promise<void>,
 ): Promise<void> {
   const { systemRuntime } = await import('../aws/runtime.ts');
-  const { JobPipes } = await import('../host/process/job-pipes.ts');
+  const { JobPipes } = await import('../host/output/job-pipes.ts');
   const { holdIdFor } = await import('../fence/recovery.ts');
-  const { shellOnTerminate } = await import('../host/process/shell.ts');
-  const { standardStreams } = await import('../host/process/standard-streams.ts');
+  const { shellOnTerminate } = await import('../host/command/shell.ts');
+  const { standardStreams } = await import('../host/output/standard-streams.ts');
   const { stopOn } = await import('../host/signals.ts');
   const { clock, random } = systemRuntime;
   const streams = standardStreams(clock);

@@ -1,7 +1,7 @@
 import type { Stop } from '../worker/work.ts';
 
 /** npm and terminals both pass one Ctrl-C on, so two signals this close together are one request. */
-const ECHO_MS = 1000;
+export const ECHO_MS = 1000;
 
 /** Drains on any of `signals`. A second Ctrl-C aborts the jobs; a repeated SIGTERM never does. */
 export function stopOn(signals: readonly NodeJS.Signals[]): Stop & { dispose(): void } {

@@ -12,12 +12,12 @@ import type { OnTerminate } from '../worker/on-terminate.ts';
 import type { JobHandler } from '../worker/queue/job.ts';
 import { ADVICE, startUp } from '../worker/start-up.ts';
 import { type HoldServices, type Stop, type WorkerState, withHoldKeeper, work } from '../worker/work.ts';
-import { commandHandler } from './process/command.ts';
-import type { JobPipes } from './process/job-pipes.ts';
-import { LeftContainers } from './process/left-containers.ts';
-import { thisHost } from './process/proof.ts';
-import { shellCleanUp } from './process/shell.ts';
-import { beAlone, leftoverCheck } from './process/sole-process.ts';
+import { commandHandler } from './command/handler.ts';
+import { LeftContainers } from './command/left-containers.ts';
+import { shellCleanUp } from './command/shell.ts';
+import type { JobPipes } from './output/job-pipes.ts';
+import { beAlone, leftoverCheck } from './proof/protection-mode.ts';
+import { thisHost } from './proof/this-host.ts';
 
 export interface ProcessOptions<Settings> extends Pick<Stop, 'draining'> {
   readonly settings: Settings;

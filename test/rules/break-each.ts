@@ -15,6 +15,8 @@ function failingTests(BREAK_RULE) {
     'test/core/',
     'test/policy/',
     'test/worker/',
+    'test/fence/',
+    'test/host/',
     'test/reconciler/',
     'test/operator/replace.',
     'test/contract/store.',

@@ -32,7 +32,7 @@ const table = [
   [3, 'trust-released-hold', 'fence/hold-keeper.ts', 'else this.confirmed = false;', ''],
   [3, 'write-in-parallel', 'fence/hold-keeper.ts', 'if (this.#writing) {', 'if (false) {'],
   [3, 'refuse-own-revision', 'aws/dynamo-store.ts', ':expected OR revision = :own', ':expected AND revision <> :own'],
-  [4, 'overlook-jobs', 'host/process/leftovers.ts', 'leaders: hold.processGroups', 'leaders: []'],
+  [4, 'overlook-jobs', 'host/proof/leftovers.ts', 'leaders: hold.processGroups', 'leaders: []'],
   [
     4,
     'clear-silent-hold',

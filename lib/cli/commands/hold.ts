@@ -38,7 +38,7 @@ export function holdCommand(): Command {
 
 async function hold(words: string[], options: HoldFlags): Promise<void> {
   const { systemRuntime } = await import('../../aws/runtime.ts');
-  const { standardStreams } = await import('../../host/process/standard-streams.ts');
+  const { standardStreams } = await import('../../host/output/standard-streams.ts');
   const { HeldCommand } = await import('../../host/agent/hold-command.ts');
   await checkCommand(words[0]);
   // Node makes a pipe non-blocking when it first uses it. That must happen before the command shares it.

@@ -7,8 +7,8 @@ import { type ClientHolds, MOST_HOLDS } from '../../fence/client-holds.ts';
 import type { Holder, ProcessName } from '../../fence/record.ts';
 import type { RecoveryServices } from '../../fence/recovery.ts';
 import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
-import { isRunning, nameOf, statusOf } from '../process/proc.ts';
-import { COMMAND_PARAMETER, type Granted, type HoldRequest, LONGEST_WAIT_MS, stateOf } from './protocol.ts';
+import { isRunning, nameOf, readStatus } from '../process/proc.ts';
+import { COMMAND_PARAMETER, type GrantedHold, type HoldRequest, LONGEST_WAIT_MS, toAgentState } from './protocol.ts';
 
 type HttpReply = readonly [status: number, body: object];
 
@@ -46,7 +46,7 @@ function readCommand(text: string): ProcessName[] {
   return [{ pid: Number(pid), startTicks: startTicks ? Number(startTicks) : undefined }];
 }
 
-/** Holds and the instance's state, over HTTP. Whoever reaches the socket is trusted to name itself. */
+/** Serves holds and the instance's state over HTTP. Whoever reaches the socket is trusted to name itself. */
 export function agentApi(
   keeper: TableHoldKeeper,
   clientHolds: ClientHolds,
@@ -69,35 +69,36 @@ export function agentApi(
     const uid = statSync(`/proc/${pid}`, { throwIfNoEntry: false })?.uid;
     const seen = { ...holder, ...nameOf(pid), uid };
     // A client that does not name its command may leave children that only its process group shows.
-    return commands ? { ...seen, processGroups: commands } : { ...seen, ownGroup: statusOf(pid)?.group || undefined };
+    return commands ? { ...seen, processGroups: commands } : { ...seen, ownGroup: readStatus(pid)?.group || undefined };
   }
 
   async function hold(id: string, asked: HoldRequest, command: string | null): Promise<HttpReply> {
     const holder = describeClient(asked, command === null ? undefined : readCommand(command));
     const answer = await clientHolds.hold(id, holder, asked.despiteCordon ?? false);
-    if (answer.kind === 'refused') return [answer.notice.why === 'unavailable' ? 503 : 409, stateOf(answer.notice)];
+    if (answer.kind === 'refused')
+      return [answer.notice.why === 'unavailable' ? 503 : 409, toAgentState(answer.notice)];
     if (answer.kind === 'taken') return [403, { error: `The hold ${id} belongs to another process.` }];
     if (answer.kind === 'full') return [429, { error: `An instance has ${MOST_HOLDS} holds at most.` }];
     const inSight = ownUser === 0 || holder.uid === undefined || holder.uid === ownUser;
     const watched = asked.pidNamespace === ownNamespace && inSight;
     const afterExit = cleanUp ? 'prove-and-clean-up' : 'prove';
-    return [200, { id, ...({ watched, afterExit: watched ? afterExit : undefined } satisfies Granted) }];
+    return [200, { id, ...({ watched, afterExit: watched ? afterExit : undefined } satisfies GrantedHold) }];
   }
 
   /** With `after`, waits until the state is another, or for a minute. */
   async function state(after: string | null, response: ServerResponse): Promise<HttpReply> {
-    if (after === stateOf(keeper.notice).state) {
+    if (after === toAgentState(keeper.notice).state) {
       const { promise, resolve } = Promise.withResolvers<void>();
       const stops = [
         clock.after(LONGEST_WAIT_MS, resolve),
-        keeper.changes.on(() => after !== stateOf(keeper.notice).state && resolve()),
+        keeper.changes.on(() => after !== toAgentState(keeper.notice).state && resolve()),
       ];
       // The timer must not keep an agent that has hung up from exiting.
       response.once('close', resolve);
       await promise;
       for (const stop of stops) stop();
     }
-    return [200, stateOf(keeper.notice)];
+    return [200, toAgentState(keeper.notice)];
   }
 
   async function route(request: IncomingMessage, response: ServerResponse): Promise<HttpReply> {

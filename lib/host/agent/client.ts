@@ -3,10 +3,10 @@ import { type IncomingMessage, request } from 'node:http';
 import { json } from 'node:stream/consumers';
 import type { ProcessName } from '../../fence/record.ts';
 import { pidNamespace } from '../process/proc.ts';
-import { COMMAND_PARAMETER, type Granted, type HoldRequest, LONGEST_WAIT_MS, type State } from './protocol.ts';
+import { type AgentState, COMMAND_PARAMETER, type GrantedHold, type HoldRequest, LONGEST_WAIT_MS } from './protocol.ts';
 
-export interface Reply extends Partial<State>, Partial<Granted> {
-  /** 0 where the agent could not be reached. */
+export interface AgentReply extends Partial<AgentState>, Partial<GrantedHold> {
+  /** The HTTP status, or 0 if the agent could not be reached. */
   readonly status: number;
   readonly error?: string;
 }
@@ -20,21 +20,21 @@ export class AgentClient {
     this.#socketPath = socketPath;
   }
 
-  hold(id: string, details: Pick<HoldRequest, 'name' | 'despiteCordon'>, command?: ProcessName): Promise<Reply> {
+  hold(id: string, details: Pick<HoldRequest, 'name' | 'despiteCordon'>, command?: ProcessName): Promise<AgentReply> {
     const named = command ? [command.pid, command.startTicks].join('.') : 'none';
     return this.#send('PUT', `/holds/${id}?${COMMAND_PARAMETER}=${named}`, { ...this.#self, ...details });
   }
 
-  release(id: string): Promise<Reply> {
+  release(id: string): Promise<AgentReply> {
     return this.#send('DELETE', `/holds/${id}`);
   }
 
   /** Waits for a state other than `after`, for a minute at most. */
-  state(after: string, signal: AbortSignal): Promise<Reply> {
+  state(after: string, signal: AbortSignal): Promise<AgentReply> {
     return this.#send('GET', `/state?after=${after}`, undefined, signal);
   }
 
-  async #send(method: string, path: string, body?: HoldRequest, signal?: AbortSignal): Promise<Reply> {
+  async #send(method: string, path: string, body?: HoldRequest, signal?: AbortSignal): Promise<AgentReply> {
     const options = {
       socketPath: this.#socketPath,
       method,

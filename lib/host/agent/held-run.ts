@@ -1,21 +1,20 @@
 import { closeSync } from 'node:fs';
-import { constants } from 'node:os';
 import { sleep } from '../../core/clock.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { ProcessName } from '../../fence/record.ts';
-import { type Container, containerName, containersLeftBy } from '../process/containers.ts';
-import { isRunning, isSame, statusOf } from '../process/proc.ts';
+import { containerName, containersLeftBy, SuspectContainers } from '../process/containers.ts';
+import { isRunning, readStatus } from '../process/proc.ts';
 import { startFailure } from '../process/start-failure.ts';
 import { unlinkedFile } from '../process/temp-files.ts';
-import { ProcessTree, type TreeServices } from '../process/tree.ts';
-import { type Purpose, TreeSignal } from '../process/tree-signal.ts';
+import { ProcessTree, statusAfterSignal, type TreeServices } from '../process/tree.ts';
+import { type SignalPurpose, TreeSignal } from '../process/tree-signal.ts';
 import { hasTerminal, INTERRUPTS, TerminalKeys } from './terminal-keys.ts';
 
-export const ENDING: readonly NodeJS.Signals[] = ['SIGTERM', ...INTERRUPTS];
+export const ENDING_SIGNALS: readonly NodeJS.Signals[] = ['SIGTERM', ...INTERRUPTS];
 /** A helper such as `tee` ends a moment after the command does. */
 const SETTLING_MS = SECOND / 4;
 
-export interface RunOptions extends TreeServices {
+export interface HeldRunOptions extends TreeServices {
   /** For a service: what tells it to finish its work and exit. */
   readonly stopSignal?: NodeJS.Signals;
   /** The agent has a clean-up command, so containers are that command's concern. */
@@ -29,20 +28,19 @@ export interface Leftover extends ProcessName {
 
 /** One run of the command of `idlefence hold`, on this process's own streams: its signals, and what it leaves running. */
 export class HeldRun {
-  /** It is a service, and has been told to finish. */
+  /** The command is a service, and has been told to finish. */
   drained = false;
   readonly #tree: ProcessTree;
   readonly #mark: string;
-  readonly #options: RunOptions;
+  readonly #options: HeldRunOptions;
   readonly #keys: TerminalKeys | undefined;
-  readonly #exited = new AbortController();
   /** A person has interrupted the wait for what the command left running. */
   readonly #interrupted = new AbortController();
-  /** The latest signal that asks the command to end, with the wait for the programs that had it. */
+  /** Resolves when the programs that had the latest signal to end have ended. */
   #ending: Promise<void> | undefined;
-  #containers: readonly Container[] | undefined;
+  readonly #suspects = new SuspectContainers();
 
-  static async start(words: readonly string[], mark: string, options: RunOptions): Promise<HeldRun> {
+  static async start(words: readonly string[], mark: string, options: HeldRunOptions): Promise<HeldRun> {
     // With no folder to write to, the command must still run. Its session and its environment mark it too.
     const markFile = await unlinkedFile(mark, '').catch(() => undefined);
     const sharesTerminal = hasTerminal();
@@ -57,12 +55,11 @@ export class HeldRun {
     }
   }
 
-  private constructor(tree: ProcessTree, mark: string, sharesTerminal: boolean, options: RunOptions) {
+  private constructor(tree: ProcessTree, mark: string, sharesTerminal: boolean, options: HeldRunOptions) {
     this.#tree = tree;
     this.#mark = mark;
     this.#options = options;
     this.#keys = sharesTerminal ? new TerminalKeys(options.clock) : undefined;
-    void tree.exited.then(() => this.#exited.abort());
   }
 
   get leader(): ProcessName {
@@ -86,10 +83,9 @@ export class HeldRun {
   async passOn(signal: NodeJS.Signals): Promise<void> {
     const { stopSignal } = this.#options;
     if (signal === 'SIGTERM' && stopSignal) return this.drain('idlefence was told to stop', 'shutdown');
-    if (!ENDING.includes(signal))
-      return new TreeSignal(this.#tree, signal, 'hint', this.#options).deliver(this.#exited.signal);
+    if (!ENDING_SIGNALS.includes(signal)) return new TreeSignal(this.#tree, signal, 'hint', this.#options).deliver();
     if (INTERRUPTS.includes(signal)) {
-      if (this.#exited.signal.aborted) return this.#interrupted.abort();
+      if (this.#tree.exitSignal.aborted) return this.#interrupted.abort();
       // Many commands take a second interrupt for "stop at once", so one that has reached the command is not repeated.
       if ((await this.#keys?.reachedAll(signal)) && this.#sharesGroup()) return;
     }
@@ -100,10 +96,10 @@ export class HeldRun {
   async finished(): Promise<number> {
     const { code, signal } = await this.#tree.exited;
     await this.#ending;
-    return code ?? 128 + constants.signals[signal as NodeJS.Signals];
+    return code ?? statusAfterSignal(signal as NodeJS.Signals);
   }
 
-  /** What the command has left running. */
+  /** Lists what the command has left running. */
   async leftovers(): Promise<Leftover[]> {
     const { clock, agentCleansUp } = this.#options;
     const succeeded = (await this.#tree.exited).code === 0;
@@ -114,10 +110,7 @@ export class HeldRun {
       processes = members.map((member) => ({ ...member, kind: 'process' }));
       break;
     }
-    // Once its last process has gone, the command cannot start another container.
-    const earlier = this.#containers;
-    const suspects = this.#tree.containers.filter((one) => earlier?.some((other) => isSame(one, other)) ?? true);
-    if (processes.length === 0) this.#containers = suspects;
+    const suspects = this.#suspects.among(this.#tree.containers, processes.length > 0);
     const containers = agentCleansUp && succeeded ? [] : await containersLeftBy(suspects, this.#mark, succeeded);
     return [
       ...processes,
@@ -139,15 +132,15 @@ export class HeldRun {
     this.#keys?.close();
   }
 
-  #end(name: NodeJS.Signals, purpose: Purpose): void {
+  #end(name: NodeJS.Signals, purpose: SignalPurpose): void {
     const signal = new TreeSignal(this.#tree, name, purpose, this.#options);
-    const delivered = signal.deliver(this.#exited.signal);
+    const delivered = signal.deliver();
     this.#ending = Promise.all([this.#tree.exited, delivered]).then(() => signal.outlast(this.#interrupted.signal));
   }
 
   #sharesGroup(): boolean {
     try {
-      return statusOf(this.leader.pid)?.group === statusOf(process.pid)?.group || this.#exited.signal.aborted;
+      return readStatus(this.leader.pid)?.group === readStatus(process.pid)?.group || this.#tree.exitSignal.aborted;
     } catch {
       return true;
     }

@@ -1,5 +1,4 @@
 // `idlefence hold`: a command, or a long-lived service, under a hold that the agent keeps.
-import { constants } from 'node:os';
 import { basename } from 'node:path';
 import { type Runtime, sleep } from '../../core/clock.ts';
 import type { Log } from '../../core/ports.ts';
@@ -7,10 +6,11 @@ import { SECOND } from '../../core/timing.ts';
 import type { ProcessName } from '../../fence/record.ts';
 import { CLIENT_HOLD_PREFIX, runPrefixFor } from '../../fence/recovery.ts';
 import { NAME_COMMAND_AFTER_MS } from '../process/lineage.ts';
-import { AgentClient, type Reply } from './client.ts';
-import { ENDING, HeldRun, type Leftover } from './held-run.ts';
+import { statusAfterSignal } from '../process/tree.ts';
+import { AgentClient, type AgentReply } from './client.ts';
+import { ENDING_SIGNALS, HeldRun, type Leftover } from './held-run.ts';
 
-export interface HeldOptions extends Runtime {
+export interface HeldCommandOptions extends Runtime {
   readonly socket: string;
   readonly name?: string;
   readonly despiteCordon: boolean;
@@ -19,15 +19,15 @@ export interface HeldOptions extends Runtime {
   readonly log: Log;
 }
 
-/** `EX_TEMPFAIL` and `EX_UNAVAILABLE`. */
+/** The exit statuses for when the command has not run: `EX_TEMPFAIL` and `EX_UNAVAILABLE`. */
 export const STATUS = { refused: 75, noAgent: 69 } as const;
-const PASSED_ON: readonly NodeJS.Signals[] = [...ENDING, 'SIGHUP', 'SIGUSR1', 'SIGUSR2'];
-/** About 3 s, in which an agent restarts. */
+const PASSED_ON: readonly NodeJS.Signals[] = [...ENDING_SIGNALS, 'SIGHUP', 'SIGUSR1', 'SIGUSR2'];
+/** These tries take about 3 s, which outlasts a restart of the agent. */
 const TRIES = 12;
 const PAUSE_MS = SECOND / 4;
 const KEEP_ALIVE_MS = 5 * SECOND;
 
-interface Outcome {
+interface CommandOutcome {
   readonly status: number;
   /** The service was told to stop because the instance is to leave, and may be started again. */
   readonly drained?: boolean;
@@ -35,19 +35,19 @@ interface Outcome {
 
 export class HeldCommand {
   readonly #words: readonly string[];
-  readonly #options: HeldOptions;
+  readonly #options: HeldCommandOptions;
   readonly #agent: AgentClient;
   readonly #ending = new AbortController();
   #current: Promise<HeldRun> | undefined;
 
-  constructor(words: readonly string[], options: HeldOptions) {
+  constructor(words: readonly string[], options: HeldCommandOptions) {
     this.#words = words;
     this.#options = options;
     this.#agent = new AgentClient(options.socket);
     for (const signal of PASSED_ON) process.on(signal, () => this.#passOn(signal));
   }
 
-  /** Resolves with the status to exit with. */
+  /** Runs the command once, and resolves with the status to exit with. */
   async once(): Promise<number> {
     const id = this.#options.random.id();
     let reply = await this.#hold(id);
@@ -88,18 +88,18 @@ export class HeldCommand {
     return this.#ending.signal.aborted;
   }
 
-  #hold(id: string, command?: ProcessName): Promise<Reply> {
+  #hold(id: string, command?: ProcessName): Promise<AgentReply> {
     const { name = basename(this.#words[0] ?? ''), despiteCordon } = this.#options;
     return this.#agent.hold(id, { name: name.slice(0, 80), despiteCordon }, command);
   }
 
   async #passOn(signal: NodeJS.Signals): Promise<void> {
-    if (ENDING.includes(signal) || (signal === 'SIGHUP' && !this.#current)) this.#ending.abort(signal);
+    if (ENDING_SIGNALS.includes(signal) || (signal === 'SIGHUP' && !this.#current)) this.#ending.abort(signal);
     const run = await this.#current?.catch(() => undefined);
     await run?.passOn(signal);
   }
 
-  #explain({ status, state, error }: Reply): void {
+  #explain({ status, state, error }: AgentReply): void {
     const { socket, log } = this.#options;
     const fix = error === 'EACCES' ? "Join the agent's --socket-group" : 'Start `idlefence agent`, or set --socket';
     const refusal =
@@ -108,13 +108,13 @@ export class HeldCommand {
     log({ level: 'warn', event: 'not-held', message, why: state });
   }
 
-  async #run(id: string, held: Reply, isService: boolean): Promise<Outcome> {
+  async #run(id: string, held: AgentReply, isService: boolean): Promise<CommandOutcome> {
     const over = new AbortController();
     let run: HeldRun | undefined;
     let reminding: Promise<void> | undefined;
     let leftToAgent = false;
     try {
-      if (this.#ended) return { status: 128 + constants.signals[this.#ending.signal.reason as NodeJS.Signals] };
+      if (this.#ended) return { status: statusAfterSignal(this.#ending.signal.reason) };
       const agentCleansUp = held.afterExit === 'prove-and-clean-up';
       const options = { ...this.#options, agentCleansUp, stopSignal: isService ? this.#options.stopSignal : undefined };
       this.#current = HeldRun.start(this.#words, `${runPrefixFor(CLIENT_HOLD_PREFIX + id)}-0`, options);
@@ -150,7 +150,10 @@ export class HeldCommand {
     this.#options.log({ level: 'warn', event: 'left-running', message });
   }
 
-  /** An agent that is away ends the hold once this process has gone, so only one that stays must keep trying. */
+  /**
+   * Releases the hold. If the agent is away, it ends the hold on proof once this process has exited. So only a process
+   * that goes on running must keep trying.
+   */
   async #release(id: string, staying: boolean): Promise<void> {
     for (let tries = 1; (await this.#agent.release(id)).status === 0; tries++) {
       if (tries >= TRIES && (this.#ended || !staying)) return;
@@ -158,7 +161,10 @@ export class HeldCommand {
     }
   }
 
-  /** An outage of DynamoDB or of the agent is no reason to stop: the hold is in place. */
+  /**
+   * Stops the service when its instance is to leave. An outage of DynamoDB or of the agent is no reason, as the hold
+   * stays.
+   */
   async #watch(over: AbortSignal, run: HeldRun): Promise<void> {
     for (let known = 'open'; !over.aborted; ) {
       const { state } = await this.#agent.state(known, over);
@@ -172,7 +178,7 @@ export class HeldCommand {
    * Names the command in the hold, for the proof that follows if this process is killed. Where the agent cannot see this
    * process, it goes on asking, since only that shows that the hold is not orphaned.
    */
-  async #remind(id: string, command: ProcessName, { watched }: Reply, over: AbortSignal): Promise<void> {
+  async #remind(id: string, command: ProcessName, { watched }: AgentReply, over: AbortSignal): Promise<void> {
     for (let pauseMs = NAME_COMMAND_AFTER_MS; ; pauseMs = KEEP_ALIVE_MS) {
       await sleep(this.#options.clock, pauseMs, over);
       if (over.aborted || ((await this.#hold(id, command)).status === 200 && watched)) return;

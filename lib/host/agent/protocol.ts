@@ -9,7 +9,7 @@ export interface HoldRequest {
   /** What `/proc/self/ns/pid` links to. Without it, a pid from a container could be taken for another process. */
   readonly pidNamespace: string;
   readonly name?: string;
-  /** For work that has been accepted already. */
+  /** Asks for the hold even on a cordoned instance, for work that has been accepted already. */
   readonly despiteCordon?: boolean;
 }
 
@@ -20,7 +20,7 @@ export interface HoldRequest {
 export const COMMAND_PARAMETER = 'command';
 
 /** The reply to a hold that is granted. */
-export interface Granted {
+export interface GrantedHold {
   /** The agent can see this process, so it need not be told again that the hold is in use. */
   readonly watched: boolean;
   /** What the agent does with the hold if this process exits and has not released it. Absent if it cannot see that. */
@@ -28,12 +28,12 @@ export interface Granted {
 }
 
 /** The reply to `GET /state`, and to a hold that is refused. */
-export interface State {
+export interface AgentState {
   readonly state: Notice['why'] | 'open';
   readonly deadline?: Date | string;
 }
 
-export const stateOf = (notice: Notice | undefined): State => ({
+export const toAgentState = (notice: Notice | undefined): AgentState => ({
   state: notice?.why ?? 'open',
   deadline: notice?.deadline,
 });

@@ -11,7 +11,7 @@ import { describeSetting } from '../../core/settings.ts';
 const GROUP_MAY_ENTER = 0o010;
 const OTHERS_MAY_ENTER = 0o001;
 
-/** What `create` makes has its mode from the first moment, whatever umask the agent was started with. */
+/** Runs `create` under this umask, so that what it makes has the right mode from the first moment. */
 function withUmask(umask: number, create: () => void): void {
   const before = process.umask(umask);
   try {
@@ -21,7 +21,7 @@ function withUmask(umask: number, create: () => void): void {
   }
 }
 
-/** A crashed agent leaves its socket behind. Anything else at the path is someone's, and stays. */
+/** Removes the socket that a crashed agent has left behind. Anything else at the path belongs to someone, and stays. */
 async function removeIfStale(path: string): Promise<void> {
   const stats = lstatSync(path, { throwIfNoEntry: false });
   if (!stats) return;
@@ -47,7 +47,7 @@ function foldersClosedTo(groupId: number, folder: string): string[] {
   return dirname(folder) === folder ? closed : [...closed, ...foldersClosedTo(groupId, dirname(folder))];
 }
 
-/** Only a warning, since clients may come by another way: an access control list, or a mount into their container. */
+/** This only warns, since clients may have another way in: an access control list, or a mount into their container. */
 function warnIfOutOfReach(path: string, group: string, log: Log): void {
   const folders = foldersClosedTo(statSync(path).gid, realpathSync(dirname(path)));
   if (folders.length === 0) return;
@@ -72,12 +72,8 @@ export async function listenPrivately(
     withUmask(0o177, () => server.listen(path));
     await once(server, 'listening');
   } catch (cause) {
-    throw new SettingError(
-      `The agent cannot listen at ${path}: ${messageOf(cause)}. Check ${describeSetting('socket')}.`,
-      {
-        cause,
-      },
-    );
+    const message = `The agent cannot listen at ${path}: ${messageOf(cause)}. Check ${describeSetting('socket')}.`;
+    throw new SettingError(message, { cause });
   }
   if (group === undefined) return server;
   const { status, stderr, error } = spawnSync('chgrp', ['--', group, path], { encoding: 'utf8' });

@@ -2,13 +2,12 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, constants, openSync } from 'node:fs';
 import type { Runtime } from '../../core/clock.ts';
-import { SECOND } from '../../core/timing.ts';
+import { ECHO_MS } from '../signals.ts';
 
 /** What a terminal's keys send to a whole process group. */
 export const INTERRUPTS: readonly NodeJS.Signals[] = ['SIGINT', 'SIGQUIT'];
-/** npm passes on a Ctrl-C that the group has had already. */
-const ECHO_MS = SECOND;
-const WITNESS = 'trap "" INT QUIT HUP TERM USR1 USR2; trap "exit 9" "$0"; read -r _; exit 0';
+/** This script ignores every signal but the one in `$0`, on which it exits with status 9. It ends when its stdin does. */
+const PROBE_SCRIPT = 'trap "" INT QUIT HUP TERM USR1 USR2; trap "exit 9" "$0"; read -r _; exit 0';
 
 /** Whether this process has a terminal, on which a command could ask for a password. */
 export function hasTerminal(): boolean {
@@ -20,12 +19,14 @@ export function hasTerminal(): boolean {
   }
 }
 
-/** Returns the way to end it, which says whether it had that signal. It also ends with this process. */
+/**
+ * Starts an idle shell in this process group. The returned function ends the shell, and says whether it had the signal.
+ */
 function startSignalProbe(signal: NodeJS.Signals): () => Promise<boolean> {
   let shell: ChildProcess | undefined;
   let ended = false;
   async function watch(): Promise<boolean> {
-    shell = spawn('/bin/sh', ['-c', WITNESS, signal.slice('SIG'.length)], {
+    shell = spawn('/bin/sh', ['-c', PROBE_SCRIPT, signal.slice('SIG'.length)], {
       stdio: ['pipe', 'ignore', 'ignore'],
       env: {},
     });
@@ -34,7 +35,7 @@ function startSignalProbe(signal: NodeJS.Signals): () => Promise<boolean> {
     // The other interrupt came before its traps were set.
     return !ended && INTERRUPTS.includes(endedBy) && watch();
   }
-  // With no witness every interrupt is passed on. The command is running by now, so nothing may be thrown.
+  // If the probe cannot start, every interrupt is passed on. The command is running by now, so nothing may be thrown.
   const interrupted = watch().catch(() => false);
   return () => {
     ended = true;
@@ -44,13 +45,14 @@ function startSignalProbe(signal: NodeJS.Signals): () => Promise<boolean> {
 }
 
 /**
- * Tells Ctrl-C from `kill -INT`, for a command that shares a terminal with this process and so gets the first by itself.
- * Node does not say who sent a signal, so idle shells in this group are the witnesses.
+ * Tells Ctrl-C from `kill -INT`. A command that shares a terminal with this process gets a Ctrl-C by itself, and must
+ * not get it twice. Node does not say who sent a signal, so an idle shell in this group shows whether all of it had
+ * one.
  */
 export class TerminalKeys {
   readonly #clock: Runtime['clock'];
   readonly #lastAt = new Map<NodeJS.Signals, Promise<number>>();
-  readonly #witnesses = new Map(INTERRUPTS.map((signal) => [signal, startSignalProbe(signal)]));
+  readonly #probes = new Map(INTERRUPTS.map((signal) => [signal, startSignalProbe(signal)]));
 
   constructor(clock: Runtime['clock']) {
     this.#clock = clock;
@@ -60,15 +62,13 @@ export class TerminalKeys {
   async reachedAll(signal: NodeJS.Signals): Promise<boolean> {
     const now = this.#clock.monotonic();
     const earlier = this.#lastAt.get(signal) ?? Number.NEGATIVE_INFINITY;
-    const lastAt = Promise.resolve(this.#witnesses.get(signal)?.()).then((interrupted) =>
-      interrupted ? now : earlier,
-    );
-    this.#witnesses.set(signal, startSignalProbe(signal));
+    const lastAt = Promise.resolve(this.#probes.get(signal)?.()).then((interrupted) => (interrupted ? now : earlier));
+    this.#probes.set(signal, startSignalProbe(signal));
     this.#lastAt.set(signal, lastAt);
     return now - (await lastAt) < ECHO_MS;
   }
 
   close(): void {
-    for (const end of this.#witnesses.values()) void end();
+    for (const end of this.#probes.values()) void end();
   }
 }

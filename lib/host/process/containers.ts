@@ -3,16 +3,16 @@ import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { SECOND } from '../../core/timing.ts';
 import type { ProcessName } from '../../fence/record.ts';
-import { type ProcessStatus, readProc, statusOf } from './proc.ts';
+import { isSame, type ProcessStatus, readProc, readStatus } from './proc.ts';
 
-/** A container, by its first process. */
+/** A container, named by its first process. */
 export interface Container extends ProcessName {
   readonly id: string;
-  /** The command that can describe it. */
+  /** The command that can describe the container: `docker` or `podman`. */
   readonly engine: string;
 }
 
-interface Description {
+interface ContainerDescription {
   readonly name: string;
   /** Its engine starts it again whenever it ends, as for a monitoring agent or a shared builder. */
   readonly isService: boolean;
@@ -24,15 +24,15 @@ const ENGINES = new Map([
   ['conmon', 'podman'],
 ]);
 const MOST_REMEMBERED = 2000;
-const descriptions = new Map<string, Description>();
+const descriptions = new Map<string, ContainerDescription>();
 const asking = new Map<string, Promise<unknown>>();
 
-/** The running containers, out of a scan, that have started since `startTicks`. */
+/** Finds the running containers in a scan that have started since `startTicks`. */
 export function containersIn(processes: readonly ProcessStatus[], startTicks = 0): Container[] {
   const byPid = new Map(processes.map((status) => [status.pid, status]));
   return processes.flatMap(({ pid, parent, zombie, startTicks: own }) => {
     if (zombie || own < startTicks || parent === process.pid) return [];
-    const engine = ENGINES.get((byPid.get(parent) ?? statusOf(parent))?.name ?? '');
+    const engine = ENGINES.get((byPid.get(parent) ?? readStatus(parent))?.name ?? '');
     const [id] = (engine && readProc(`${parent}/cmdline`)?.match(/\b[\da-f]{64}\b/)) || [];
     return engine && id ? [{ pid, startTicks: own, id, engine }] : [];
   });
@@ -50,11 +50,9 @@ export async function describeContainers(containers: readonly Container[]): Prom
     });
   for (const container of containers.filter(({ id }) => !descriptions.has(id))) {
     const { id } = container;
-    if (!asking.has(id))
-      asking.set(
-        id,
-        Promise.allSettled([ask(container)]).finally(() => asking.delete(id)),
-      );
+    if (asking.has(id)) continue;
+    const answered = Promise.allSettled([ask(container)]).finally(() => asking.delete(id));
+    asking.set(id, answered);
   }
   await Promise.all(containers.map(({ id }) => asking.get(id)));
 }
@@ -64,8 +62,8 @@ export const containerName = ({ id }: Container): string => descriptions.get(id)
 export const isNamedAfter = (container: Container, mark: string): boolean => containerName(container).includes(mark);
 
 /**
- * Whether a container that started while the work ran may be that work's. In doubt it is.
- * @param succeeded the work ended well, so a container that this user cannot even ask about is taken for another's
+ * Whether a container that started while the work ran may belong to that work. In doubt, it does.
+ * @param succeeded the work ended well, so a container that this user cannot even ask about is taken for someone else's
  */
 export function mayBelongTo(container: Container, mark: string, succeeded: boolean): boolean {
   const description = descriptions.get(container.id);
@@ -74,7 +72,19 @@ export function mayBelongTo(container: Container, mark: string, succeeded: boole
   return isNamedAfter(container, mark) || (!namedAfterRun && !description.isService);
 }
 
-/** Those of the containers that may be the work's, once their engines have been asked. */
+/** Narrows down, over several scans, which containers one piece of work can have started. */
+export class SuspectContainers {
+  /** The containers that were running when the work's last process was first found gone. */
+  #atEnd: readonly Container[] | undefined;
+
+  /** Call it after each scan. Work that has no process left cannot start a container, so later ones are left out. */
+  among(running: readonly Container[], workHasProcesses: boolean): Container[] {
+    this.#atEnd = workHasProcesses ? undefined : (this.#atEnd ?? running);
+    return running.filter((container) => this.#atEnd?.some((suspect) => isSame(suspect, container)) ?? true);
+  }
+}
+
+/** Asks the containers' engines about them, and returns those that may belong to the work. */
 export async function containersLeftBy(
   containers: readonly Container[],
   mark: string,

@@ -11,9 +11,9 @@ export interface ProcessStatus extends ProcessName {
   readonly group: number;
   readonly session: number;
   readonly startTicks: number;
-  /** It has ended, and only waits for a parent that may never collect it. */
+  /** The process has ended, and only waits for a parent that may never collect it. */
   readonly zombie: boolean;
-  /** One of a process's further threads, which have pids too. */
+  /** The entry is one of a process's further threads, which have pids too. */
   readonly thread: boolean;
   /** The ids of holds and runs that it has inherited, as text to search. Only a scan reads them. */
   readonly marks?: string;
@@ -26,7 +26,7 @@ export const UNKNOWN = 'unknown';
  */
 export const MARK_DESCRIPTOR = 23;
 
-/** The process has ended, or it is another user's, which no later try would change. */
+/** These errors mean that the process has ended or is another user's, which no later try would change. */
 const GONE_OR_PRIVATE = ['ENOENT', 'ESRCH', 'EACCES', 'EPERM'];
 
 function ifVisible<Value>(read: () => Value): Value | undefined {
@@ -41,7 +41,7 @@ function ifVisible<Value>(read: () => Value): Value | undefined {
 export const readProc = (path: string): string | undefined => ifVisible(() => readFileSync(`/proc/${path}`, 'latin1'));
 export const procLink = (path: string): string | undefined => ifVisible(() => readlinkSync(`/proc/${path}`));
 
-/** Nothing for what is no plain file, such as a pipe, which a read would empty. */
+/** The size of a plain file. It returns nothing for anything else, such as a pipe, which a read would empty. */
 export function procFileSize(path: string): number | undefined {
   const stats = ifVisible(() => statSync(`/proc/${path}`));
   return stats?.isFile() ? stats.size : undefined;
@@ -53,7 +53,7 @@ export const pidNamespace = (): string => procLink('self/ns/pid') ?? UNKNOWN;
 /** Whether /proc is there, and numbers processes as this one does. After `unshare --pid` alone, it does not. */
 export const isProcUsable = (): boolean => procLink('self') === String(process.pid);
 
-export function statusOf(pid: number): ProcessStatus | undefined {
+export function readStatus(pid: number): ProcessStatus | undefined {
   const stat = readProc(`${pid}/stat`);
   if (!stat) return undefined;
   // The program's name comes first, and may itself contain spaces and brackets.
@@ -75,7 +75,7 @@ export function statusOf(pid: number): ProcessStatus | undefined {
 /** A process that cannot be inspected is named by its pid alone, so that any process with that pid counts as it. */
 export function nameOf(pid: number): ProcessName {
   try {
-    const status = statusOf(pid);
+    const status = readStatus(pid);
     return status ? { pid, startTicks: status.startTicks } : { pid };
   } catch {
     return { pid };
@@ -95,11 +95,11 @@ export function signal(target: number, name: NodeJS.Signals | 0): 'sent' | 'abse
   }
 }
 
-/** One that exists but cannot be inspected counts as running. */
+/** A process that exists but cannot be inspected counts as running. */
 export function isRunning(name: ProcessName): boolean {
   if (signal(name.pid, 0) === 'absent') return false;
   try {
-    const status = statusOf(name.pid);
+    const status = readStatus(name.pid);
     return !status || (!status.zombie && isSame(name, status));
   } catch {
     return true;
@@ -127,7 +127,7 @@ function listPids(recentPids: readonly number[]): number[] {
   return readdirSync('/proc').map(Number).filter(Boolean);
 }
 
-function marksOf(pid: number): string {
+function readMarks(pid: number): string {
   const variables = readProc(`${pid}/environ`)?.split('\0') ?? [];
   const path = `${pid}/fd/${MARK_DESCRIPTOR}`;
   const file = (existsSync(`/proc/${path}`) && procLink(path)) || '';
@@ -135,8 +135,8 @@ function marksOf(pid: number): string {
 }
 
 /**
- * The machine's processes. One that forks and ends in mid-scan would hide its child, so whenever a listed process turns
- * out to have ended, the processes that are new since that listing are read too.
+ * Lists the machine's processes. One that forks and ends in mid-scan would hide its child, so whenever a listed process
+ * turns out to have ended, the processes that are new since that listing are read too.
  */
 export function scan(limits: readonly ScanLimit[] = [{}]): ProcessStatus[] {
   if (process.platform !== 'linux') return [];
@@ -148,9 +148,9 @@ export function scan(limits: readonly ScanLimit[] = [{}]): ProcessStatus[] {
     let complete = true;
     for (const pid of listPids(limits.map(({ recentPid = 0 }) => recentPid)).filter((each) => !read.has(each))) {
       read.add(pid);
-      const status = existsSync(`/proc/${pid}`) ? statusOf(pid) : undefined;
+      const status = existsSync(`/proc/${pid}`) ? readStatus(pid) : undefined;
       if (status?.thread) continue;
-      const marks = status && !status.zombie && status.startTicks >= oldest ? marksOf(pid) : undefined;
+      const marks = status && !status.zombie && status.startTicks >= oldest ? readMarks(pid) : undefined;
       if (status) found.push({ ...status, marks });
       // A process that ended just after its status was read shows no marks.
       if (!status || status.zombie || (marks === '' && !isRunning(status))) complete = false;
@@ -162,7 +162,7 @@ export function scan(limits: readonly ScanLimit[] = [{}]): ProcessStatus[] {
 
 let pending: { readonly limits: ScanLimit[]; readonly processes: Promise<ProcessStatus[]> } | undefined;
 
-/** A scan that begins after this call. Jobs that end together share one, which keeps the cost linear. */
+/** Makes a scan that begins after this call. Jobs that end together share one, which keeps the cost linear. */
 export function nextScan(limit: ScanLimit = {}): Promise<ProcessStatus[]> {
   const limits = pending?.limits ?? [];
   limits.push(limit);

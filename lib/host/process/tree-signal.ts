@@ -3,16 +3,16 @@ import { sleep } from '../../core/clock.ts';
 import { SECOND } from '../../core/timing.ts';
 import { withDescendants } from './lineage.ts';
 import { isSame, type ProcessStatus, signal as send } from './proc.ts';
-import { handles, ignores, isLauncher, isShell, readsFrom, trapOf } from './signal-habits.ts';
+import { classifyTrap, handles, ignores, isLauncher, isShell, readsFrom } from './signal-handling.ts';
 import type { ProcessTree, TreeServices } from './tree.ts';
 
 type Processes = readonly ProcessStatus[];
 
 /**
- * Why the signal is sent. A `job` ends by itself in any case, and a `service` only if it is made to. For `end`, no script
- * may go on to its next step. A `hint`, such as to reload, asks nothing to end.
+ * Why the signal is sent. A `job` is asked to checkpoint, and would end by itself in any case. A `service` ends only if
+ * it is made to. With `end`, no script may go on to its next step. A `hint`, such as to reload, asks nothing to end.
  */
-export type Purpose = 'job' | 'service' | 'end' | 'hint';
+export type SignalPurpose = 'job' | 'service' | 'end' | 'hint';
 
 /** How long a service's script may go on after its program has exited, before it gets the signal too. */
 const LAST_STEPS_MS = 10 * SECOND;
@@ -36,14 +36,17 @@ export class TreeSignal {
   wentToScript = false;
   readonly #tree: ProcessTree;
   readonly #signal: NodeJS.Signals;
-  readonly #purpose: Purpose;
+  readonly #purpose: SignalPurpose;
   readonly #services: TreeServices;
-  readonly #told: ProcessStatus[] = [];
+  readonly #signalled: ProcessStatus[] = [];
   #passedOnByScript = false;
-  /** The wrappers around the told. They would die of the signal, and their programs' exit status with them. */
+  /**
+   * The wrappers around the signalled processes get no signal. They would die of it, and lose their programs' exit
+   * status.
+   */
   readonly #spared: ProcessStatus[] = [];
 
-  constructor(tree: ProcessTree, signal: NodeJS.Signals, purpose: Purpose, services: TreeServices) {
+  constructor(tree: ProcessTree, signal: NodeJS.Signals, purpose: SignalPurpose, services: TreeServices) {
     this.#tree = tree;
     this.#signal = signal;
     this.#purpose = purpose;
@@ -51,33 +54,39 @@ export class TreeSignal {
   }
 
   /** Sends the signal, and then follows the wrappers that it has spared, since they may start more. It never rejects. */
-  async deliver(exited: AbortSignal): Promise<void> {
+  async deliver(): Promise<void> {
     const { clock } = this.#services;
     while (!this.#tryTo(this.#send, await this.#tree.members())) await sleep(clock, SECOND / 4);
     if (this.#spared.length === 0 || this.#purpose === 'hint') return;
     let lastAtWork = clock.monotonic();
-    for await (const members of this.#tree.watch(exited)) {
-      if (members.some((status) => isAmong(this.#told, status))) lastAtWork = clock.monotonic();
+    for await (const members of this.#tree.watch(this.#tree.exitSignal)) {
+      if (members.some((status) => isAmong(this.#signalled, status))) lastAtWork = clock.monotonic();
       else if (this.#purpose === 'job' || clock.monotonic() - lastAtWork < LAST_STEPS_MS) {
         this.#tryTo(this.#sendToNextStep, members);
       } else this.#tryTo(this.#send, members);
     }
   }
 
-  /** For after the command has exited: signals what it has left behind, and waits for all that has had the signal. */
+  /**
+   * Call this after the command has exited. It signals what the command left behind, and waits for every signalled
+   * process.
+   */
   async outlast(until: AbortSignal): Promise<void> {
     this.wentPastWrapper ||= this.#passedOnByScript;
-    const isAtWork = (status: ProcessStatus): boolean => isAmong(this.#told, status);
+    const isAtWork = (status: ProcessStatus): boolean => isAmong(this.#signalled, status);
     for await (const members of this.#tree.watch(until)) {
       if (members.some((status) => isAtWork(status) || isAmong(this.#spared, status))) continue;
       if (this.#tryTo(this.#send, members) && !members.some(isAtWork)) return;
     }
   }
 
-  /** Says whether /proc could be read. Whoever had the signal before a failure is remembered, and gets no second. */
+  /**
+   * Runs `step` on the members that have not had the signal, themselves or through an ancestor. Returns false if /proc
+   * could not be read. Whoever had the signal before such a failure is remembered, and gets no second one.
+   */
   #tryTo(step: (members: Processes) => void, members: Processes): boolean {
-    const told = members.filter((status) => isAmong(this.#told, status));
-    const informed = new Set(withDescendants(told, members));
+    const signalled = members.filter((status) => isAmong(this.#signalled, status));
+    const informed = new Set(withDescendants(signalled, members));
     try {
       step.call(
         this,
@@ -93,15 +102,18 @@ export class TreeSignal {
     const handlers = this.#handlersAmong(outermost(members), members);
     // With no handler anywhere, dying of the signal is how the command obeys it.
     if (handlers.length === 0)
-      for (const status of this.#pastLaunchers(outermost(members), members)) this.#tell(status);
+      for (const status of this.#pastLaunchers(outermost(members), members)) this.#signalProcess(status);
     else this.#sendTo(handlers, members, this.#purpose === 'end');
   }
 
-  /** A script that starts the same program again is a loop, which would never end. */
+  /**
+   * Signals the program that a script has gone on to. If it is the same program again, the script is a loop that would
+   * never end, so the script gets the signal too.
+   */
   #sendToNextStep(members: Processes): void {
     const handlers = this.#handlersAmong(outermost(members), members);
     const isLoop = handlers.some(({ name, parent }) =>
-      this.#told.some((one) => one.name === name && one.parent === parent),
+      this.#signalled.some((one) => one.name === name && one.parent === parent),
     );
     this.#sendTo(handlers, members, isLoop);
   }
@@ -111,15 +123,15 @@ export class TreeSignal {
     const wrappers = new Set(handlers.flatMap(({ parent }) => byPid.get(parent) ?? []));
     for (const { parent } of wrappers) if (byPid.has(parent)) wrappers.add(byPid.get(parent) as ProcessStatus);
     for (const wrapper of wrappers) {
-      // A launcher would take its program with it.
-      if (endsWrappers && !isLauncher(wrapper)) this.#tell(wrapper);
+      // A launcher such as `timeout` is always spared, because the signal would make it kill its program.
+      if (endsWrappers && !isLauncher(wrapper)) this.#signalProcess(wrapper);
       else this.#spared.push(wrapper);
     }
     // A logger at the end of a pipeline must outlive the program that writes to it.
     for (const handler of handlers.filter((reader) => !handlers.some((writer) => readsFrom(reader, writer)))) {
       this.wentPastWrapper ||= handler.pid !== this.#tree.leader.pid;
-      if (isShell(handler)) this.#tellScript(handler, members);
-      else this.#tell(handler);
+      if (isShell(handler)) this.#signalScript(handler, members);
+      else this.#signalProcess(handler);
     }
   }
 
@@ -144,19 +156,19 @@ export class TreeSignal {
     });
   }
 
-  #tell(status: ProcessStatus): void {
+  #signalProcess(status: ProcessStatus): void {
     if (ignores(status, this.#signal) || send(status.pid, this.#signal) !== 'sent') return;
-    this.#told.push(status);
+    this.#signalled.push(status);
   }
 
   /** A script's trap decides how its programs are stopped. They get the signal from us only if it cannot or does not. */
-  #tellScript(script: ProcessStatus, members: Processes): void {
+  #signalScript(script: ProcessStatus, members: Processes): void {
     const programs = this.#handlersAmong(childrenOf(script, members), members);
-    const trap = trapOf(script);
+    const trap = classifyTrap(script);
     this.wentToScript = true;
-    this.#tell(script);
+    this.#signalProcess(script);
     if (trap === 'passes-it-on') {
-      this.#told.push(...programs);
+      this.#signalled.push(...programs);
       this.#passedOnByScript ||= programs.length > 0;
     } else if (trap === 'waits-for-program' && this.#purpose === 'service') {
       this.#sendTo(programs, [], false);

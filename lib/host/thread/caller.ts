@@ -7,7 +7,7 @@ import { JobNotices } from '../../worker/job-notices.ts';
 import type { OnTerminate } from '../../worker/on-terminate.ts';
 import { JobAborted, type JobContext, JobDeclined } from '../../worker/queue/job.ts';
 import type { Stop } from '../../worker/work.ts';
-import type { StandardStreams } from '../process/standard-streams.ts';
+import type { StandardStreams } from '../output/standard-streams.ts';
 import type { FenceNews, FromThread, Task, TaskResult, ThreadData, ThreadRole, ToThread } from './messages.ts';
 
 export interface CallerOptions {

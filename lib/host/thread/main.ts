@@ -9,8 +9,8 @@ import { JobNotices } from '../../worker/job-notices.ts';
 import { type JobAborted, type JobContext, JobDeclined } from '../../worker/queue/job.ts';
 import type { Offer } from '../../worker/queue/job-runner.ts';
 import type { WorkerState } from '../../worker/work.ts';
-import { JobPipes } from '../process/job-pipes.ts';
-import { standardStreams } from '../process/standard-streams.ts';
+import { JobPipes } from '../output/job-pipes.ts';
+import { standardStreams } from '../output/standard-streams.ts';
 import { type ProcessOptions, runRealFence, runRealWorker } from '../wiring.ts';
 import type { FromThread, Task, TaskResult, ThreadData, ToThread } from './messages.ts';
 

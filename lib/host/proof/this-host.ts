@@ -1,15 +1,16 @@
+// What this machine can prove about the processes behind a hold (rule 4).
 import { SettingError } from '../../core/errors.ts';
 import type { Host } from '../../core/ports.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { Hold, ProcessName } from '../../fence/record.ts';
 import { runPrefixFor } from '../../fence/recovery.ts';
+import { bootId, isProcUsable, isRunning, nameOf, pidNamespace, readStatus, UNKNOWN } from '../process/proc.ts';
 import { Leftovers } from './leftovers.ts';
-import { bootId, isProcUsable, isRunning, nameOf, pidNamespace, statusOf, UNKNOWN } from './proc.ts';
 
 function isAncestor({ pid, startTicks }: ProcessName): boolean {
   try {
-    let ancestor = statusOf(process.ppid);
-    while (ancestor && ancestor.pid !== pid) ancestor = statusOf(ancestor.parent);
+    let ancestor = readStatus(process.ppid);
+    while (ancestor && ancestor.pid !== pid) ancestor = readStatus(ancestor.parent);
     return ancestor !== undefined && ancestor.startTicks === startTicks;
   } catch {
     // The hold then counts as other work, which is waited for. The next write asks again.
@@ -18,7 +19,7 @@ function isAncestor({ pid, startTicks }: ProcessName): boolean {
 }
 
 /**
- * This machine. Whoever starts a job's command keeps it in `processGroups` until all of its processes have ended.
+ * Whoever starts a job's command must keep it in `processGroups` until all of its processes have ended.
  * @param jobsShareGroup jobs run in this process, so what they start is in this process's own group
  */
 export function thisHost(processGroups: ReadonlySet<ProcessName>, jobsShareGroup: boolean): Host {
@@ -30,7 +31,7 @@ export function thisHost(processGroups: ReadonlySet<ProcessName>, jobsShareGroup
     pidNamespace: pidNamespace(),
     ...nameOf(process.pid),
     uid: process.geteuid?.(),
-    ownGroup: jobsShareGroup ? statusOf(process.pid)?.group || undefined : undefined,
+    ownGroup: jobsShareGroup ? readStatus(process.pid)?.group || undefined : undefined,
   };
   const leftovers = new Leftovers();
   return {

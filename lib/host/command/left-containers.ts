@@ -1,9 +1,9 @@
 import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
 import type { HoldKeeper } from '../../fence/hold-keeper.ts';
 import type { JobStats, TrackedJob } from '../../worker/job-stats.ts';
-import { type Container, containerName, containersLeftBy } from './containers.ts';
-import { isRunning, isSame } from './proc.ts';
-import type { TreeServices } from './tree.ts';
+import { type Container, containerName, containersLeftBy } from '../process/containers.ts';
+import { isRunning, isSame } from '../process/proc.ts';
+import type { TreeServices } from '../process/tree.ts';
 
 /**
  * A container counts as a job after this long. A younger one may belong to a job in another slot, which is counted

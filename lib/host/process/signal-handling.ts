@@ -10,36 +10,39 @@ const LAUNCHER = /^(timeout|su|runuser|sudo|doas|tini|dumb-init|make|xargs|(npm|
 const SCRIPT_DESCRIPTORS = [255, 10];
 const LARGEST_SCRIPT_BYTES = 1024 * 1024;
 
-const wordsOf = ({ pid }: ProcessStatus): string[] => readProc(`${pid}/cmdline`)?.split('\0') ?? [];
+const readArguments = ({ pid }: ProcessStatus): string[] => readProc(`${pid}/cmdline`)?.split('\0') ?? [];
 
-export const isShell = (status: ProcessStatus): boolean => SHELL.test(basename(wordsOf(status)[0] ?? ''));
+export const isShell = (status: ProcessStatus): boolean => SHELL.test(basename(readArguments(status)[0] ?? ''));
 
 export function isLauncher(status: ProcessStatus): boolean {
-  const [program = '', script = ''] = wordsOf(status);
+  const [program = '', script = ''] = readArguments(status);
   return LAUNCHER.test(status.name) || (basename(program).startsWith('node') && LAUNCHER.test(basename(script)));
 }
 
 /** Whether the signal is in one of the process's masks, such as `SigCgt` for the signals that it catches. */
-function has({ pid }: ProcessStatus, mask: string, signal: NodeJS.Signals): boolean {
+function hasInMask({ pid }: ProcessStatus, mask: string, signal: NodeJS.Signals): boolean {
   const [, bits = '0'] = new RegExp(`^${mask}:\\s*(\\w+)`, 'm').exec(readProc(`${pid}/status`) ?? '') ?? [];
   return ((BigInt(`0x${bits}`) >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
 }
 
-export const ignores = (status: ProcessStatus, signal: NodeJS.Signals): boolean => has(status, 'SigIgn', signal);
+export const ignores = (status: ProcessStatus, signal: NodeJS.Signals): boolean => hasInMask(status, 'SigIgn', signal);
 
 /** The text that a shell is running, without its comment lines. Files that it has sourced are not in it. */
-function scriptOf(shell: ProcessStatus): string {
+function readScript(shell: ProcessStatus): string {
   const files = SCRIPT_DESCRIPTORS.map((descriptor) => `${shell.pid}/fd/${descriptor}`);
   const file = files.find((path) => (procFileSize(path) ?? Number.POSITIVE_INFINITY) <= LARGEST_SCRIPT_BYTES);
-  return ((file && readProc(file)) || wordsOf(shell).join('\n')).replace(/^\s*#.*/gm, '');
+  return ((file && readProc(file)) || readArguments(shell).join('\n')).replace(/^\s*#.*/gm, '');
 }
 
-/** A shell catches SIGINT with no trap, and bash catches every signal once it has an EXIT trap. */
+/**
+ * Whether a script has a trap for the signal. That the shell catches it is not enough: a shell catches SIGINT with no
+ * trap, and bash catches every signal once it has an EXIT trap.
+ */
 function traps(shell: ProcessStatus, signal: NodeJS.Signals): boolean {
-  if (!has(shell, 'SigCgt', signal)) return false;
-  const catchesAll = has(shell, 'SigCgt', 'SIGVTALRM');
+  if (!hasInMask(shell, 'SigCgt', signal)) return false;
+  const catchesAll = hasInMask(shell, 'SigCgt', 'SIGVTALRM');
   if (!catchesAll && signal !== 'SIGINT') return true;
-  const script = scriptOf(shell);
+  const script = readScript(shell);
   const named = new RegExp(
     `\\b(SIG)?${signal.slice('SIG'.length)}\\b|\\btrap\\b.* ${constants.signals[signal]}\\b`,
     'i',
@@ -53,13 +56,14 @@ export function handles(status: ProcessStatus, signal: NodeJS.Signals): boolean 
   if (isShell(status)) return traps(status, signal);
   if (isLauncher(status)) return false;
   // A program may block the signal and collect it with sigwait, during which Linux shows it as not blocked.
-  const waits = has(status, 'SigBlk', signal) || Boolean(readProc(`${status.pid}/wchan`)?.includes('sigtimedwait'));
-  return waits || has(status, 'SigCgt', signal);
+  const waits =
+    hasInMask(status, 'SigBlk', signal) || Boolean(readProc(`${status.pid}/wchan`)?.includes('sigtimedwait'));
+  return waits || hasInMask(status, 'SigCgt', signal);
 }
 
 /** What the trap of a script does for the programs under it. Linux does not show that, so the script's text has to. */
-export function trapOf(shell: ProcessStatus): 'passes-it-on' | 'waits-for-program' | 'unknown' {
-  const script = scriptOf(shell);
+export function classifyTrap(shell: ProcessStatus): 'passes-it-on' | 'waits-for-program' | 'unknown' {
+  const script = readScript(shell);
   const usesBackground = /(?<![&<>|])&(?![&>])/.test(script);
   if (usesBackground && /\b(p?kill(?! +-0\b)|killall)\b/.test(script)) return 'passes-it-on';
   // A shell runs no trap until its foreground program has exited. In a loop, that is how a task gets to finish.

@@ -1,21 +1,23 @@
 import type { Notice } from '../../core/notice.ts';
 import { MINUTE, SECOND } from '../../core/timing.ts';
-import type { Exit, ProcessTree, TreeServices } from './tree.ts';
-import { TreeSignal } from './tree-signal.ts';
+import type { CommandExit, ProcessTree, TreeServices } from '../process/tree.ts';
+import { TreeSignal } from '../process/tree-signal.ts';
 
 /** A script that exits this soon after the signal has exited because of it, and may not have waited for its program. */
 const EARLY_EXIT_MS = 10 * SECOND;
-/** What such a script leaves may also be a helper that catches the signal and never ends. */
+/**
+ * The wait for what such a script leaves has a limit, since that may be a helper which catches the signal and never
+ * ends.
+ */
 const LONGEST_CHECKPOINT_MS = 15 * MINUTE;
 
-/** The drain signal of one job. */
+/** Sends `--drain-signal` to one job, and waits for the checkpoint that the signal starts. */
 export class JobDrain {
   /** Resolves once the command has exited, and any program that it left in mid-checkpoint has too. */
   readonly over: Promise<void>;
   readonly #tree: ProcessTree;
   readonly #signal: NodeJS.Signals;
   readonly #services: TreeServices;
-  readonly #exited = new AbortController();
   readonly #sent: { readonly signal: TreeSignal; readonly at: number }[] = [];
 
   constructor(tree: ProcessTree, signal: NodeJS.Signals, services: TreeServices, stop: AbortSignal) {
@@ -30,17 +32,19 @@ export class JobDrain {
     return this.#sent.some(({ signal }) => signal.wentPastWrapper);
   }
 
-  /** A second signal can kill a job in mid-checkpoint, so only a deadline is worth one. */
+  /**
+   * Sends the signal for the first notice. A second signal can kill a job in mid-checkpoint, so only a deadline gets
+   * one.
+   */
   notify({ deadline }: Notice): void {
-    if (this.#exited.signal.aborted || (this.#sent.length > 0 && !deadline)) return;
+    if (this.#tree.exitSignal.aborted || (this.#sent.length > 0 && !deadline)) return;
     const signal = new TreeSignal(this.#tree, this.#signal, 'job', this.#services);
     this.#sent.push({ signal, at: this.#services.clock.monotonic() });
-    void signal.deliver(this.#exited.signal);
+    void signal.deliver();
   }
 
-  async #outlastWrapper(exit: Exit, stop: AbortSignal): Promise<void> {
+  async #outlastWrapper(exit: CommandExit, stop: AbortSignal): Promise<void> {
     const { clock } = this.#services;
-    this.#exited.abort();
     const latest = this.#sent.at(-1);
     if (!latest) return;
     const leftEarly = latest.signal.wentToScript && clock.monotonic() - latest.at <= EARLY_EXIT_MS;

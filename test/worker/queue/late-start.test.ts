@@ -1,10 +1,10 @@
 // A job starts only while its message is hidden. Afterwards another worker may have it, or the next of its FIFO group.
 import { describe, expect, test } from 'vitest';
-import { sleep } from '../../lib/core/clock.ts';
-import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { isHeld } from '../../lib/fence/record.ts';
-import { JobDeclined } from '../../lib/worker/queue/job.ts';
-import { down, world } from '../support/world.ts';
+import { sleep } from '../../../lib/core/clock.ts';
+import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
+import { isHeld } from '../../../lib/fence/record.ts';
+import { JobDeclined } from '../../../lib/worker/queue/job.ts';
+import { down, world } from '../../support/world.ts';
 
 const FIFO = { fifo: true, maxReceives: 5 };
 const startsOf = (w) => w.runs.map(({ body, instance }) => `${body} on ${instance}`);

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { sleep } from '../../lib/core/clock.ts';
-import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { isHeld, oldestJobStart } from '../../lib/fence/record.ts';
-import { switchableClock } from '../../lib/sim/auto-scaling/timers.ts';
-import { denied, down, hang, world } from '../support/world.ts';
+import { sleep } from '../../../lib/core/clock.ts';
+import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
+import { isHeld, oldestJobStart } from '../../../lib/fence/record.ts';
+import { switchableClock } from '../../../lib/sim/auto-scaling/timers.ts';
+import { denied, down, hang, world } from '../../support/world.ts';
 
 const DAY = 24 * HOUR;
 const isMarker = (key) => key.startsWith('job:');

@@ -6,7 +6,7 @@ import { SECOND } from '../../core/timing.ts';
 
 /** A reader that has taken nothing for this long is stalled, and no longer worth waiting for. */
 export const STALL_MS = 10 * SECOND;
-/** For the jobs' output, and as much again for idlefence's own lines. */
+/** The buffer for the jobs' output has this size, and so has the one for idlefence's own lines. */
 const BUFFER_BYTES = 1024 * 1024;
 const WRITE_BYTES = 64 * 1024;
 const NEWLINE = 0x0a;
@@ -23,12 +23,12 @@ function withoutBlocking(descriptor: number): number {
     if (fstatSync(descriptor).isFile()) return descriptor;
     return openSync(`/proc/self/fd/${descriptor}`, constants.O_WRONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
   } catch {
-    // It is a socket, or another user's.
+    // The stream is a socket, or belongs to another user.
     return descriptor;
   }
 }
 
-/** A last line counts although it has no end. */
+/** Counts lines, including a last one that has no newline. */
 function countLines(bytes: Buffer): number {
   let lines = bytes.at(-1) === NEWLINE ? 0 : 1;
   for (let at = bytes.indexOf(NEWLINE); at >= 0; at = bytes.indexOf(NEWLINE, at + 1)) lines++;

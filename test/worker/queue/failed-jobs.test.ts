@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { sleep } from '../../lib/core/clock.ts';
-import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { isFailing } from '../../lib/fence/record.ts';
-import { ProgramMissing } from '../../lib/worker/queue/job.ts';
-import { denied, hang, world } from '../support/world.ts';
+import { sleep } from '../../../lib/core/clock.ts';
+import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
+import { isFailing } from '../../../lib/fence/record.ts';
+import { ProgramMissing } from '../../../lib/worker/queue/job.ts';
+import { denied, hang, world } from '../../support/world.ts';
 
 const fail = () => Promise.reject(new Error('no'));
 const picky = ({ body }) => body.startsWith('bad') && fail();

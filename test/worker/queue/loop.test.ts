@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { sleep } from '../../lib/core/clock.ts';
-import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { isHeld } from '../../lib/fence/record.ts';
-import { many } from '../support/records.ts';
-import { denied, down, hang, world } from '../support/world.ts';
+import { sleep } from '../../../lib/core/clock.ts';
+import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
+import { isHeld } from '../../../lib/fence/record.ts';
+import { many } from '../../support/records.ts';
+import { denied, down, hang, world } from '../../support/world.ts';
 
 const fail = () => Promise.reject(new Error('no'));
 const gaps = (runs) => runs.slice(1).map((run, index) => Math.round((run.startedAt - runs[index].endedAt) / 1000));

@@ -1,8 +1,8 @@
 import { expect, test, vi } from 'vitest';
-import { readProc } from '../../lib/host/process/proc.ts';
-import { handles, isLauncher } from '../../lib/host/process/signal-habits.ts';
+import { readProc } from '../../../lib/host/process/proc.ts';
+import { handles, isLauncher } from '../../../lib/host/process/signal-handling.ts';
 
-vi.mock('../../lib/host/process/proc.ts', { spy: true });
+vi.mock('../../../lib/host/process/proc.ts', { spy: true });
 
 function processWith(name, files) {
   readProc.mockImplementation((path) => files[path.split('/')[1]]);

@@ -1,6 +1,6 @@
 import { expect, test, vi } from 'vitest';
-import { Output, STALL_MS } from '../../lib/host/process/output.ts';
-import { world } from '../support/world.ts';
+import { Output, STALL_MS } from '../../../lib/host/output/output.ts';
+import { world } from '../../support/world.ts';
 
 const reader = vi.hoisted(() => ({}));
 vi.mock('node:fs', () => ({

@@ -10,14 +10,15 @@ export class StandardStreams {
   readonly stdout: Output;
   /** The same as `stdout` where both lead to one place, which keeps a job's lines in their order. */
   readonly stderr: Output;
-  /** One JSON line an entry on stderr, which leaves stdout to the jobs. */
+  /** Writes each entry as one JSON line on stderr, which leaves stdout to the jobs. */
   readonly jsonLog: Log;
   readonly #clock: Clock;
   readonly #reported = new Map<Output, { readonly lines: number; readonly at: number }>();
 
   constructor(clock: Clock) {
     this.#clock = clock;
-    // Unheard, the error of a closed pipe ends the process, even if it was a handler's own console.log that met it.
+    // With no listener, the error of a closed pipe would end the process, even if a handler's own console.log caused
+    // it.
     for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
     const [out, err] = [fstatSync(1), fstatSync(2)];
     this.stderr = new Output(2, clock);
@@ -38,7 +39,7 @@ export class StandardStreams {
     return [...new Set([this.stdout, this.stderr])];
   }
 
-  /** A report waits until stderr takes lines again. */
+  /** Logs how many lines have been dropped, as soon as stderr takes lines again. */
   #reportDrops(spacingMs: number): void {
     const now = this.#clock.monotonic();
     for (const output of this.#outputs) {

@@ -2,8 +2,8 @@ import { chmodSync, existsSync, mkdirSync, statSync } from 'node:fs';
 import { connect, Socket } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { listenPrivately } from '../../lib/host/agent/socket.ts';
-import { scratchFolder } from '../support/processes.ts';
+import { listenPrivately } from '../../../lib/host/agent/socket.ts';
+import { scratchFolder } from '../../support/processes.ts';
 
 // Root is never refused a connection, and these tests must pass for root too.
 vi.mock('node:net', async (original) => {

@@ -2,10 +2,10 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { nameOf, nextScan } from '../../lib/host/process/proc.ts';
-import { thisHost } from '../../lib/host/process/proof.ts';
-import { alive, eventually } from '../support/processes.ts';
-import { holdOf } from '../support/records.ts';
+import { nameOf, nextScan } from '../../../lib/host/process/proc.ts';
+import { thisHost } from '../../../lib/host/proof/this-host.ts';
+import { alive, eventually } from '../../support/processes.ts';
+import { holdOf } from '../../support/records.ts';
 
 vi.mock('node:fs', { spy: true });
 

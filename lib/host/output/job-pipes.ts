@@ -7,28 +7,28 @@ import { Socket } from 'node:net';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import type { Clock } from '../../core/clock.ts';
+import { inTempFolder } from '../process/temp-files.ts';
 import { type Output, STALL_MS } from './output.ts';
 import type { StandardStreams } from './standard-streams.ts';
-import { inTempFolder } from './temp-files.ts';
 
 /**
- * Waits for the worker to die, and then passes on the output of the job that has outlived it, or throws that away once it
- * cannot. With no reader, the job would die of SIGPIPE.
+ * This script waits for the worker to die. It then passes on the output of a job that has outlived the worker, and
+ * throws it away once it cannot. With no reader, the job would die of SIGPIPE.
  */
 const SPARE_READER = 'read -r _; cat <&3 >&4; exec cat <&3 4>&-';
 /** How long the start of a line waits for its end, so that the lines of jobs that run side by side stay whole. */
 const LINE_MS = 100;
-/** The most that a pipe holds, in reads. */
+/** This many reads empty the fullest pipe. */
 const MOST_READS = 16;
 const readBuffer = Buffer.allocUnsafe(64 * 1024);
 
-interface Ends {
+interface PipeEnds {
   readonly readEnd: number;
   readonly writeEnd: number;
   readonly spareReader: ChildProcess;
 }
 
-async function makePipe(parent: string, output: Output): Promise<Ends> {
+async function makePipe(parent: string, output: Output): Promise<PipeEnds> {
   const folder = mkdtempSync(join(parent, 'idlefence-'));
   const path = join(folder, 'pipe');
   const opened: number[] = [];
@@ -60,7 +60,7 @@ async function makePipe(parent: string, output: Output): Promise<Ends> {
 
 /** One pipe, which serves one job after another. */
 class Pipe {
-  readonly ends: Ends;
+  readonly ends: PipeEnds;
   readonly output: Output;
   stallMs = STALL_MS;
   readonly #clock: Clock;
@@ -69,12 +69,12 @@ class Pipe {
   #cancelWait: (() => void) | undefined;
   #waitingForRoom = false;
 
-  constructor(ends: Ends, output: Output, clock: Clock) {
+  constructor(ends: PipeEnds, output: Output, clock: Clock) {
     this.ends = ends;
     this.output = output;
     this.#clock = clock;
     const callback = (length: number): boolean => {
-      this.#heard(length);
+      this.#onRead(length);
       return true;
     };
     this.#socket = new Socket({ fd: ends.readEnd, writable: false, onread: { buffer: readBuffer, callback } }).unref();
@@ -84,7 +84,7 @@ class Pipe {
   catchUp(evenIfFull = false): void {
     try {
       for (let reads = 0; reads < MOST_READS && (evenIfFull || !this.#waitingForRoom); reads++) {
-        this.#heard(readSync(this.ends.readEnd, readBuffer));
+        this.#onRead(readSync(this.ends.readEnd, readBuffer));
       }
     } catch {
       // The pipe is empty.
@@ -100,7 +100,7 @@ class Pipe {
     if (spareReader.kill('SIGKILL')) await once(spareReader, 'exit');
   }
 
-  #heard(length: number): void {
+  #onRead(length: number): void {
     const bytes = Buffer.concat([this.#unfinishedLine, readBuffer.subarray(0, length)]);
     this.#unfinishedLine = bytes;
     this.#pass(bytes.lastIndexOf('\n') + 1 || (bytes.length >= readBuffer.length ? bytes.length : 0));
@@ -129,18 +129,20 @@ class Pipe {
     this.#waitingForRoom = false;
     this.#socket.resume();
     // The pipe may have nothing more to add to a line that has waited meanwhile.
-    if (!this.output.isFull) this.#heard(0);
+    if (!this.output.isFull) this.#onRead(0);
   }
 }
 
 export interface LentPipes {
   /** The descriptors of the job's stdout and stderr. */
   readonly descriptors: readonly number[];
-  /** For when all of the job's processes have ended. */
+  /** Call this when all of the job's processes have ended. */
   giveBack(): void;
 }
 
-/** Making a pipe takes two processes, so pipes are kept: as many as there have been jobs at once. */
+/**
+ * Lends pipes to jobs. Making a pipe takes two processes, so pipes are kept: as many as there have been jobs at once.
+ */
 export class JobPipes {
   readonly #streams: StandardStreams;
   readonly #clock: Clock;

@@ -1,13 +1,17 @@
-// Scale-in protection is one flag for the whole instance, with no room to say whose it is.
+// What protection mode needs of the machine. Scale-in protection is one flag for the whole instance, and cannot say
+// whose it is. So only one process may use it, and that process must find an earlier one's jobs with no record.
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { SettingError } from '../../core/errors.ts';
 import { describeSetting } from '../../core/settings.ts';
-import { containerName, containersIn, describeContainers, isNamedAfter } from './containers.ts';
-import { membersOf } from './lineage.ts';
-import { type ProcessStatus, scan } from './proc.ts';
+import { containerName, containersIn, describeContainers, isNamedAfter } from '../process/containers.ts';
+import { findMembers } from '../process/lineage.ts';
+import { type ProcessStatus, scan } from '../process/proc.ts';
 
-/** Takes a name in Linux's abstract socket space, which the kernel frees when this process ends, however it ends. */
+/**
+ * Rejects if another process protects this instance. The lock is a name in Linux's abstract socket space, which the
+ * kernel frees when this process ends, however it ends.
+ */
 export async function beAlone(instanceId: string): Promise<void> {
   const lock = createServer((connection) => connection.destroy()).unref();
   try {
@@ -17,21 +21,20 @@ export async function beAlone(instanceId: string): Promise<void> {
     const problem = taken
       ? 'Another process protects this instance, and this one would lift its protection'
       : 'It needs Linux';
-    throw new SettingError(
-      `The setting ${describeSetting('mode')} is "protection". ${problem}. Use a table for several.`,
-      {
-        cause,
-      },
-    );
+    const message = `The setting ${describeSetting('mode')} is "protection". ${problem}. Use a table for several.`;
+    throw new SettingError(message, { cause });
   }
 }
 
-/** Called before any job starts, so every marked process, and every container that is named after a run, is an earlier worker's. */
+/**
+ * Returns a check that rejects while anything is left of an earlier worker's jobs. It runs before any job starts, so
+ * every marked process, and every container that is named after a run, is an earlier worker's.
+ */
 export function leftoverCheck(runPrefix: string, cleanUp?: (runPrefix: string) => Promise<void>): () => Promise<void> {
-  let known: ProcessStatus[] = [];
+  let known: readonly ProcessStatus[] = [];
   return async () => {
     const processes = scan();
-    known = membersOf(processes, { mark: runPrefix, leaders: [], known });
+    known = findMembers(processes, { mark: runPrefix, leaders: [], known }).members;
     if (known[0]) throw new Error(`process ${known[0].pid}, from an earlier worker's job, is still running.`);
     if (cleanUp) return cleanUp(runPrefix);
     const containers = containersIn(processes);

@@ -7,14 +7,14 @@ import type { ProcessName } from '../../fence/record.ts';
 import type { RecoveryServices } from '../../fence/recovery.ts';
 import { type JobContext, JobDeclined, type JobHandler, ProgramMissing } from '../../worker/queue/job.ts';
 import type { Report } from '../../worker/report.ts';
+import { STALL_MS } from '../output/output.ts';
+import { NAME_COMMAND_AFTER_MS } from '../process/lineage.ts';
+import { startFailure } from '../process/start-failure.ts';
+import { type CommandExit, describeExit, type ProcessTree } from '../process/tree.ts';
 import { JobDrain } from './job-drain.ts';
 import { JobFiles } from './job-files.ts';
 import type { LeftContainers } from './left-containers.ts';
-import { NAME_COMMAND_AFTER_MS } from './lineage.ts';
-import { STALL_MS } from './output.ts';
 import { type PipedServices, runPiped } from './piped-command.ts';
-import { startFailure } from './start-failure.ts';
-import { describeExit, type Exit, type ProcessTree } from './tree.ts';
 
 export interface CommandParts extends PipedServices, Pick<RecoveryServices, 'cleanUp'> {
   readonly runPrefix: string;
@@ -35,7 +35,7 @@ export interface CommandParts extends PipedServices, Pick<RecoveryServices, 'cle
 
 /** A command that has ended, with all its processes. */
 interface EndedCommand {
-  readonly exit: Exit;
+  readonly exit: CommandExit;
   readonly tree?: ProcessTree;
   readonly drain?: JobDrain;
 }

@@ -1,20 +1,22 @@
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
-import type { JobPipes } from './job-pipes.ts';
-import { unlinkedFile } from './temp-files.ts';
-import { type Exit, type Launch, ProcessTree, type TreeServices } from './tree.ts';
+import type { JobPipes } from '../output/job-pipes.ts';
+import { unlinkedFile } from '../process/temp-files.ts';
+import { type CommandExit, type CommandLaunch, ProcessTree, type TreeServices } from '../process/tree.ts';
 
 export type PipedServices = TreeServices & { readonly pipes: JobPipes };
 
-export interface PipedLaunch extends Pick<Launch, 'words' | 'env' | 'mark'> {
-  /** What it reads on stdin. */
+export interface PipedLaunch extends Pick<CommandLaunch, 'words' | 'env' | 'mark'> {
+  /** What the command reads on stdin. */
   readonly input: string;
   /** The time from SIGTERM to SIGKILL. */
   readonly graceMs: number;
   readonly stop: AbortSignal;
-  /** How long a stalled log may hold it up. */
+  /** How long a stalled log may hold the command up. */
   readonly stallMs?: number;
-  /** Called once it has started. What the command leaves running is not stopped before the promise has settled. */
+  /**
+   * Called once the command has started. What the command leaves running is not stopped before the promise has settled.
+   */
   onStart?(tree: ProcessTree): Promise<void>;
 }
 
@@ -22,7 +24,7 @@ export interface PipedLaunch extends Pick<Launch, 'words' | 'env' | 'mark'> {
  * Runs a job's command, or a script of the operator's, with its input in a file and its output through the worker.
  * Resolves only when all that it started has ended too, and rejects only if it has not started.
  */
-export async function runPiped(launch: PipedLaunch, services: PipedServices): Promise<Exit> {
+export async function runPiped(launch: PipedLaunch, services: PipedServices): Promise<CommandExit> {
   const { mark, input, graceMs, stop, stallMs } = launch;
   const { descriptors, giveBack } = await services.pipes.lend(stallMs);
   try {

@@ -4,11 +4,11 @@ import type { Clock } from '../../core/clock.ts';
 import { messageOf } from '../../core/errors.ts';
 import type { Notice } from '../../core/notice.ts';
 import { SECOND } from '../../core/timing.ts';
-import { inTempFolder } from './temp-files.ts';
+import { inTempFolder } from '../process/temp-files.ts';
 
 const TICK_MS = 2 * SECOND;
 const LARGEST_REPORT_BYTES = 16 * 1024;
-/** Other users cannot write there. A job that switches to one can still read its notice. */
+/** Other users cannot write to the folder. A job that switches to another user can still read its notice. */
 const FOLDER_MODE = 0o711;
 
 export interface FileListeners {
@@ -74,7 +74,7 @@ export class JobFiles {
     }
   }
 
-  /** Returns the error, if there is one. */
+  /** Writes the notice file, and returns the error if that fails. */
   #writeNotice(notice: Notice): unknown {
     const draft = `${this.noticePath}.new`;
     try {
@@ -102,7 +102,8 @@ export class JobFiles {
     } catch (error) {
       // The job has removed the whole temporary folder, and any report with it.
       if ((error as NodeJS.ErrnoException).code === 'ENOENT') return;
-      // The first time, the job may be half-way through writing it.
+      // A report that cannot be read is passed on only at the second failure, since the job may be half-way through
+      // writing it.
       if (last || version === this.#failedVersion) this.#listeners.onReport(messageOf(error));
       this.#failedVersion = version;
     }

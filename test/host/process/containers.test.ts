@@ -3,18 +3,18 @@ import { randomBytes } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, test, vi } from 'vitest';
-import { HOUR } from '../../lib/core/timing.ts';
-import { containersIn, describeContainers } from '../../lib/host/process/containers.ts';
-import { LeftContainers } from '../../lib/host/process/left-containers.ts';
-import { Leftovers } from '../../lib/host/process/leftovers.ts';
-import { isRunning, readProc, scan, statusOf } from '../../lib/host/process/proc.ts';
-import { leftoverCheck } from '../../lib/host/process/sole-process.ts';
-import { JobStats } from '../../lib/worker/job-stats.ts';
-import { scratchFolder } from '../support/processes.ts';
-import { holdOf } from '../support/records.ts';
-import { world } from '../support/world.ts';
+import { HOUR } from '../../../lib/core/timing.ts';
+import { LeftContainers } from '../../../lib/host/command/left-containers.ts';
+import { containersIn, describeContainers } from '../../../lib/host/process/containers.ts';
+import { isRunning, readProc, readStatus, scan } from '../../../lib/host/process/proc.ts';
+import { Leftovers } from '../../../lib/host/proof/leftovers.ts';
+import { leftoverCheck } from '../../../lib/host/proof/protection-mode.ts';
+import { JobStats } from '../../../lib/worker/job-stats.ts';
+import { scratchFolder } from '../../support/processes.ts';
+import { holdOf } from '../../support/records.ts';
+import { world } from '../../support/world.ts';
 
-vi.mock('../../lib/host/process/proc.ts', { spy: true });
+vi.mock('../../../lib/host/process/proc.ts', { spy: true });
 
 const [OURS, ANOTHER] = ['a', 'b'].map((digit) => digit.repeat(20));
 const RUN = `idlefence-${OURS}-1`;
@@ -28,7 +28,7 @@ beforeEach(() => {
   writeFileSync(join(engine, 'docker'), '#!/bin/sh\nread -r answer <"$PATH/$4" && echo "$answer"', { mode: 0o755 });
   vi.stubEnv('PATH', engine);
   scan.mockImplementation(() => processes);
-  statusOf.mockReturnValue(undefined);
+  readStatus.mockReturnValue(undefined);
   isRunning.mockImplementation(({ pid }) => processes.some((status) => status.pid === pid));
   readProc.mockImplementation((path) => processes.find(({ pid }) => path === `${pid}/cmdline`)?.commandLine);
 });

@@ -1,15 +1,15 @@
 import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
-import { systemRuntime } from '../../lib/aws/runtime.ts';
-import { commandHandler } from '../../lib/host/process/command.ts';
-import { JobFiles } from '../../lib/host/process/job-files.ts';
-import { JobPipes } from '../../lib/host/process/job-pipes.ts';
-import { standardStreams } from '../../lib/host/process/standard-streams.ts';
-import { JobNotices } from '../../lib/worker/job-notices.ts';
-import { ProgramMissing } from '../../lib/worker/queue/job.ts';
-import { scratchFolder } from '../support/processes.ts';
-import { world } from '../support/world.ts';
+import { systemRuntime } from '../../../lib/aws/runtime.ts';
+import { commandHandler } from '../../../lib/host/command/handler.ts';
+import { JobFiles } from '../../../lib/host/command/job-files.ts';
+import { JobPipes } from '../../../lib/host/output/job-pipes.ts';
+import { standardStreams } from '../../../lib/host/output/standard-streams.ts';
+import { JobNotices } from '../../../lib/worker/job-notices.ts';
+import { ProgramMissing } from '../../../lib/worker/queue/job.ts';
+import { scratchFolder } from '../../support/processes.ts';
+import { world } from '../../support/world.ts';
 
 vi.mock('node:fs', { spy: true });
 afterEach(() => {

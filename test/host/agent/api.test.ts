@@ -2,19 +2,19 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { ClientHolds } from '../../lib/fence/client-holds.ts';
-import { TableHoldKeeper } from '../../lib/fence/table-hold-keeper.ts';
-import { withClaim } from '../../lib/fence/transitions.ts';
-import { agentApi } from '../../lib/host/agent/api.ts';
-import { AgentClient } from '../../lib/host/agent/client.ts';
-import { HeldCommand } from '../../lib/host/agent/hold-command.ts';
-import { LONGEST_WAIT_MS } from '../../lib/host/agent/protocol.ts';
-import { listenPrivately } from '../../lib/host/agent/socket.ts';
-import { thisHost } from '../../lib/host/process/proof.ts';
-import { InstanceWatch } from '../../lib/worker/instance-watch.ts';
-import { eventually, scratchFolder } from '../support/processes.ts';
-import { identityOf } from '../support/records.ts';
-import { world } from '../support/world.ts';
+import { ClientHolds } from '../../../lib/fence/client-holds.ts';
+import { TableHoldKeeper } from '../../../lib/fence/table-hold-keeper.ts';
+import { withClaim } from '../../../lib/fence/transitions.ts';
+import { agentApi } from '../../../lib/host/agent/api.ts';
+import { AgentClient } from '../../../lib/host/agent/client.ts';
+import { HeldCommand } from '../../../lib/host/agent/hold-command.ts';
+import { LONGEST_WAIT_MS } from '../../../lib/host/agent/protocol.ts';
+import { listenPrivately } from '../../../lib/host/agent/socket.ts';
+import { thisHost } from '../../../lib/host/proof/this-host.ts';
+import { InstanceWatch } from '../../../lib/worker/instance-watch.ts';
+import { eventually, scratchFolder } from '../../support/processes.ts';
+import { identityOf } from '../../support/records.ts';
+import { world } from '../../support/world.ts';
 
 const USER = statSync('/proc/self').uid;
 

@@ -1,12 +1,13 @@
-// The operator's own commands. They are the operator's text, so they get a shell. No text of a job reaches them.
+// Runs the `cleanup` and `onTerminate` commands. The operator wrote them, so they get a shell. No text of a job reaches
+// them.
 import { spawnSync } from 'node:child_process';
 import { SettingError } from '../../core/errors.ts';
 import { describeSetting } from '../../core/settings.ts';
 import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
 import type { OnTerminate } from '../../worker/on-terminate.ts';
+import { startFailure } from '../process/start-failure.ts';
+import { describeExit } from '../process/tree.ts';
 import { type PipedServices, runPiped } from './piped-command.ts';
-import { startFailure } from './start-failure.ts';
-import { describeExit } from './tree.ts';
 
 function shellCommand(
   setting: 'cleanup' | 'onTerminate',
@@ -35,7 +36,7 @@ export function shellCleanUp(script: string, services: PipedServices): (runPrefi
   return (runPrefix) => run({ IDLEFENCE_RUN_PREFIX: runPrefix });
 }
 
-/** No hook waits for longer than its limit. */
+/** The time limit is the longest that any termination hook can wait. */
 export function shellOnTerminate(script: string, services: PipedServices): OnTerminate {
   const run = shellCommand('onTerminate', script, 48 * HOUR, services);
   return (notice) => run({ IDLEFENCE_NOTICE: JSON.stringify(notice) });
