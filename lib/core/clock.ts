@@ -1,13 +1,16 @@
+// Time and randomness. Code takes both from its caller, so that a simulation can control them.
+
 export interface Clock {
   /** Wall time in epoch milliseconds. It may jump, so nothing that safety needs is measured with it. */
   now(): number;
+  /** Milliseconds from an arbitrary start. It never jumps. */
   monotonic(): number;
-  /** Calls `action` once after `delayMs`, and returns the way to cancel that. */
+  /** Calls `action` once after `delayMs`, and returns a function that cancels it. */
   after(delayMs: number, action: () => void): () => void;
 }
 
 export interface Random {
-  /** From 0 up to, but not including, 1. */
+  /** A number from 0 up to, but not including, 1. */
   fraction(): number;
   /** Letters and digits that no other call on any machine returns. */
   id(): string;
@@ -33,7 +36,7 @@ export function sleep(clock: Clock, delayMs: number, signal?: AbortSignal): Prom
   });
 }
 
-/** The wait after the given number of failures. It takes the caller's randomness, so that a seed replays it. */
+/** How long to wait after this many failures. The wait doubles each time, less up to a quarter at random. */
 export function backoffMs(random: Random, failures: number, firstMs: number, longestMs: number): number {
   return Math.min(longestMs, firstMs * 2 ** Math.min(failures - 1, 30)) * (1 - random.fraction() / 4);
 }

@@ -1,7 +1,7 @@
-/** `unavailable` passes, and `denied` sometimes does. The others need a person. */
+/** An `unavailable` fault passes by itself, and a `denied` one sometimes does. The others need a person to fix them. */
 export type ServiceFault = 'unavailable' | 'denied' | 'not-found' | 'invalid';
 
-/** A failed call to DynamoDB, SQS or instance metadata. A write that fails as `unavailable` may still land. */
+/** A failed call to an AWS service or to instance metadata. A write that fails as `unavailable` may still land. */
 export class ServiceError extends Error {
   override readonly name = 'ServiceError';
   readonly fault: ServiceFault;
@@ -17,6 +17,7 @@ export class SettingError extends Error {
   override readonly name = 'SettingError';
 }
 
+/** Whether the service was throttled or out of reach. */
 export function isTransient(error: unknown): boolean {
   return error instanceof ServiceError && error.fault === 'unavailable';
 }
@@ -26,7 +27,7 @@ export function mayPass(error: unknown): boolean {
   return isTransient(error) || (error instanceof ServiceError && error.fault === 'denied');
 }
 
-/** The text of whatever was thrown. Match on this, and log `messageOf`. */
+/** The full text of whatever was thrown. Use this to look for a phrase, and `messageOf` to log it. */
 export function wholeMessageOf(error: unknown): string {
   try {
     return String(error instanceof Error ? error.message || error.name : error);
@@ -39,7 +40,7 @@ const LONGEST_MESSAGE = 1000;
 const KEPT_ENDING = 300;
 const GAP = ' ... ';
 
-/** One bounded line for a log. A long one loses its middle, since AWS quotes a long value first and its reason last. */
+/** An error's text for a log. A long text loses its middle, since AWS quotes a long value first and its reason last. */
 export function messageOf(error: unknown): string {
   const text = wholeMessageOf(error);
   if (text.length <= LONGEST_MESSAGE) return text;

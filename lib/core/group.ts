@@ -12,7 +12,7 @@ export interface GroupInstance {
   /** Auto Scaling's own word, such as `Pending:Wait`. */
   readonly state: string;
   readonly phase: Phase;
-  /** What it counts for, in the units of the desired capacity. */
+  /** What the instance counts for, in the units of the desired capacity. */
   readonly weight: number;
   readonly protected: boolean;
   readonly template?: { readonly id: string; readonly version: number };
@@ -24,7 +24,7 @@ export interface Group {
   readonly name: string;
   readonly account: Account;
   readonly terminationPolicies: readonly string[];
-  /** The role that it calls a termination policy as. */
+  /** The role with which Auto Scaling calls the group's termination policy. */
   readonly roleArn?: string;
   readonly desiredCapacity: number;
   readonly maxInstanceLifetimeMs?: number;
@@ -36,12 +36,12 @@ export interface Group {
   readonly templates: readonly string[];
   /** What it launches from now, as `sourceKeyOf` names it. A version given as `$Latest` or `$Default` is left out. */
   readonly sources: readonly string[];
-  /** How long it says that an instance takes to start: its health check grace period, or its warm-up if that is longer. */
+  /** How long an instance takes to start: the group's health check grace period, or its warm-up if that is longer. */
   readonly bootMs: number;
-  /** It keeps an instance running whose termination hook is abandoned. */
+  /** The group keeps an instance running if its termination hook is abandoned. */
   readonly retainsAbandoned: boolean;
   readonly hasWarmPool: boolean;
-  /** Without those in the warm pool. */
+  /** The instances in the warm pool are not among these. */
   readonly instances: readonly GroupInstance[];
 }
 
@@ -65,15 +65,15 @@ export const PROTECTION_BATCH = 50;
 export const STATES_BATCH = 200;
 
 export interface Ec2 {
-  /** EC2's own word for each instance, such as `stopped`. One that it does not know is left out, which proves nothing. */
+  /** Each instance's state, such as `stopped`. An instance that EC2 does not know is left out, which proves nothing. */
   states(ids: readonly string[]): Promise<Map<string, string>>;
-  /** When each was last started, of those that it knows. */
+  /** When each instance was last started. One that EC2 does not know is left out. */
   launchTimes(ids: readonly string[]): Promise<Map<string, number>>;
 }
 
 export interface AutoScaling {
   region(): Promise<string>;
-  /** `undefined` where there is no such group. Without its instances, a large group is much quicker to read. */
+  /** Resolves with nothing if there is no such group. A large group is much quicker to read without its instances. */
   describe(name: string, options?: { readonly instances?: boolean }): Promise<Group | undefined>;
   /** Whether an instance refresh, or its roll-back, has instances left to replace. */
   isRefreshing(name: string): Promise<boolean>;
@@ -85,13 +85,13 @@ export interface AutoScaling {
   terminationHooks(name: string): Promise<TerminationHook[]>;
   /** When each launch configuration was made. A deleted one is left out. */
   configurationDates(names: readonly string[]): Promise<Map<string, number>>;
-  /** Restarts the hook's timeout. `false`: no such action is under way, which does not prove that one has ended. */
+  /** Restarts the hook's timeout. `false` means that the instance is not waiting on it, either not yet or no longer. */
   extendHook(name: string, hook: string, instanceId: string): Promise<boolean>;
-  /** Lets the instance go. `false` as for `extendHook`. */
+  /** Lets the instance go. `false` means the same as for `extendHook`. */
   completeHook(name: string, hook: string, instanceId: string): Promise<boolean>;
   /** One instance that is not in service or on standby fails the whole call as `invalid`. */
   setProtection(name: string, instanceIds: readonly string[], protect: boolean): Promise<void>;
-  /** Asks no policy and respects no protection. The hook still runs. */
+  /** Auto Scaling asks no policy and respects no protection for this. The termination hook still runs. */
   terminate(instanceId: string, options?: { readonly decrement?: boolean }): Promise<void>;
   /** Replaces the whole list, which must not be empty. `retain` turns `retainsAbandoned` on. Nothing else changes. */
   setTerminationPolicies(
@@ -109,19 +109,19 @@ export function phaseOf(state: string): Phase {
   return state.endsWith('Standby') ? 'standby' : 'in-service';
 }
 
-/** Whether it counts toward the desired capacity. */
+/** Whether the instance counts toward the desired capacity. */
 export const isCounted = ({ phase }: GroupInstance): boolean => phase === 'in-service' || phase === 'launching';
 
-/** Whether a termination hook may be what it waits on. On the way into the warm pool, a launch hook looks the same. */
+/** Whether the instance may be waiting on a termination hook. On the way into the warm pool, a launch hook looks the same. */
 export const isWaiting = ({ state }: GroupInstance): boolean => /Terminating:Wait$|^Warmed:Pending:Wait$/.test(state);
 
-/** Its hook was abandoned. It runs on, and is billed, until it is terminated once more. */
+/** Whether the instance's hook was abandoned. It then runs on, and is billed, until it is terminated once more. */
 export const isRetained = ({ state }: GroupInstance): boolean => state.endsWith(':Retained');
 
 /** Whether a timeout of this hook leaves the instance running. */
 export const retains = (group: Group, hook: TerminationHook): boolean => hook.abandons && group.retainsAbandoned;
 
-/** A launch template with its version, or a launch configuration. An instance that was attached has neither. */
+/** Names a launch template with its version, or a launch configuration. An instance that was attached has neither. */
 export function sourceKeyOf({
   template,
   configuration,
@@ -138,7 +138,7 @@ export function hasPolicy({ terminationPolicies: [first = ''] }: Group, aliasArn
 export const capacityOf = (instances: readonly { readonly weight: number }[]): number =>
   instances.reduce((sum, { weight }) => sum + weight, 0);
 
-/** Whether the hook's call was taken, or refused because no such action is under way. */
+/** Awaits a request about a hook. It resolves with `false` if the instance was not waiting on that hook. */
 export async function wasActive(request: Promise<unknown>): Promise<boolean> {
   try {
     await request;

@@ -1,3 +1,5 @@
+// The names that are stored or published, and so must not change.
+
 /** The one definition of the table. `create-table`, the store and the infrastructure all read it. */
 export const TABLE = {
   key: 'arn',
@@ -8,6 +10,7 @@ export const TABLE = {
 /** The name of the Lambda alias that a group calls. */
 export const ALIAS = 'idlefence';
 
+/** What the policy publishes. */
 export const METRICS = {
   namespace: 'idlefence',
   service: 'idlefence',
@@ -58,19 +61,21 @@ export const SHADOW_METRICS = {
 /** The name of the termination lifecycle hook. */
 export const HOOK = 'idlefence';
 
-/** The causes of the claims and cordons of the reconciler and of `replace`. The policy withdraws only cordons of Auto Scaling's. */
+/** The causes that the reconciler and `replace` give to their claims and cordons. */
 export type OwnCause = 'TERMINATION_HOOK' | 'PROTECTION' | 'GIVEN_UP' | 'REPLACE';
 
 /** The cause of the cordon that stands for an operator's drain. */
 export const DRAIN_CAUSE = 'DRAIN';
 
+/** The causes that Auto Scaling gives when it calls the policy. */
 export const CAUSES = ['SCALE_IN', 'INSTANCE_REFRESH', 'MAX_INSTANCE_LIFETIME', 'REBALANCE'] as const;
 export type Cause = (typeof CAUSES)[number];
 
+/** The purchase options. */
 export const MARKETS = ['on-demand', 'spot'] as const;
 export type Market = (typeof MARKETS)[number];
 
-/** Spot has several spellings. Every other purchase option is on demand to Auto Scaling. */
+/** AWS spells Spot in several ways. Auto Scaling counts every other purchase option as on demand. */
 export function marketOf(text: string): Market {
   return text.toLowerCase() === 'spot' ? 'spot' : 'on-demand';
 }
@@ -90,7 +95,7 @@ export function instanceArn({ partition, region, accountId }: Account, instanceI
   return `arn:${partition}:ec2:${region}:${accountId}:instance/${instanceId}`;
 }
 
-/** The key of the one item that is about a whole group. It is no instance's ARN, so no instance may write it. */
+/** The key of a group's item, which holds its pause and the reconciler's notes. It is no instance's ARN, so no instance may write it. */
 export function ledgerKey({ region, accountId }: Account, group: string): string {
   return `ledger:${region}:${accountId}:${group}`;
 }

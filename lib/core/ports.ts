@@ -60,7 +60,7 @@ export interface CopyNote extends Pick<Job, 'id' | 'sentAt'> {
 }
 
 export interface Message {
-  /** With the id, the count of receives and the time of this very message, even if it is a copy. */
+  /** Its id, attempt and time are those of this very message, even if that is a copy of another. */
   readonly job: Job;
   readonly note?: CopyNote;
   readonly receipt: string;
@@ -77,27 +77,27 @@ export interface QueueFacts {
 
 export interface Queue {
   describe(): Promise<QueueFacts>;
-  /** Takes no signal: an abandoned long poll can still take a message, which would then stay hidden. */
+  /** This takes no signal, since an abandoned long poll can still take a message, which would then stay hidden. */
   receive(request: {
     readonly max: number;
     readonly waitMs: number;
     readonly visibilityMs: number;
   }): Promise<Message[]>;
-  /** `lost`: this receive is over. `capped`: SQS will not hide the message for that long. */
+  /** `lost` means that the receipt is no longer valid, and `capped` that SQS will not hide the message for that long. */
   hide(message: Message, forMs: number): Promise<'hidden' | 'lost' | 'capped'>;
   delete(message: Message): Promise<void>;
-  /** Sends the same job as a new message, with its `note` if it has one. Standard queues only. */
+  /** Sends the same job as a new message, with its `note` if it has one. A FIFO queue cannot do this. */
   resend(message: Message, delayMs: number): Promise<void>;
 }
 
 export interface Metadata {
   /** The state that Auto Scaling is moving this instance to, or `undefined` if none is published. */
   targetState(): Promise<string | undefined>;
-  /** Only on a Spot instance. */
+  /** Only a Spot instance has this. */
   spot?(): Promise<SpotNotices>;
 }
 
-/** Times in epoch milliseconds, each absent until EC2 has given that notice. */
+/** The times are in epoch milliseconds. Each is absent until EC2 has given that notice. */
 export interface SpotNotices {
   /** When the instance will be stopped or terminated. */
   readonly interruptionAt?: number;
@@ -105,7 +105,7 @@ export interface SpotNotices {
   readonly rebalanceAt?: number;
 }
 
-/** What an instance asks of Auto Scaling for itself. `false` is "not in a state for that", which may pass. */
+/** What an instance asks of Auto Scaling for itself. `false` means that it is in no state for that, which may pass. */
 export interface SelfProtection {
   set(protectedFromScaleIn: boolean): Promise<boolean>;
   readonly hook?: { extend(): Promise<boolean>; complete(): Promise<boolean> };
@@ -115,7 +115,7 @@ export interface SelfProtection {
 export interface Host {
   /** Names this process and the process groups of its running jobs. */
   describe(): Omit<Holder, 'source' | 'needsCleanup'>;
-  /** What can be proved about the processes behind another worker's hold. `left-running`: its owner alone has ended. */
+  /** What can be proved about the processes behind another worker's hold. `left-running` means that only its owner has ended. */
   examine(holdId: string, hold: Hold): 'rebooted' | 'ended' | 'running' | 'left-running' | 'out-of-sight';
   /** Whether the hold is for work that this process is a part of, and so lasts until it has ended. */
   isParentHold(holdId: string, hold: Hold, now: number): boolean;

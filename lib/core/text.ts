@@ -3,5 +3,5 @@ export function printable(text: string): string {
   return text.replace(/[^\P{Cc}\n]|\p{Bidi_C}/gu, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
 }
 
-/** For text from outside that must not start a line of its own. */
+/** Like `printable`, but it escapes line feeds too, so that text from outside cannot start a line of its own. */
 export const oneLine = (text: string): string => printable(text).replaceAll('\n', '\\n');

@@ -1,3 +1,4 @@
+// The durations that several parts must agree on.
 import type { Cause } from './names.ts';
 
 export const SECOND = 1000;
@@ -7,22 +8,25 @@ export const HOUR = 60 * MINUTE;
 export const SHORT_LEASE_MS = 2 * MINUTE;
 export const LONG_LEASE_MS = 15 * MINUTE;
 
-/** Every cause but scale-in may launch a replacement before it terminates anything. */
+/** Rule 5: how long a claim lasts. For every cause but scale-in, Auto Scaling may launch a replacement first. */
 export function leaseMsFor(cause: Cause): number {
   return cause === 'SCALE_IN' ? SHORT_LEASE_MS : LONG_LEASE_MS;
 }
 
-/** Two heartbeats may be lost, and clocks may differ a little, before an instance is silent. */
+/** How long after a heartbeat an instance is silent. It allows for two lost heartbeats, and clocks that differ a little. */
 export function silenceMsFor(heartbeatMs: number): number {
   return 3 * heartbeatMs + 10 * SECOND;
 }
 
+/** The inverse of `silenceMsFor`. */
 export const heartbeatMsFor = (silenceMs: number): number => (silenceMs - silenceMsFor(0)) / 3;
 
+/** A record with no hold expires this long after its last write. */
 export const RECORD_TTL_MS = 7 * 24 * HOUR;
+/** The policy leaves an instance that Auto Scaling would not take alone for at most this long. */
 export const LONGEST_PASS_OVER_MS = HOUR;
 
-/** The lease of a claim that lifts protection. As a number, it survives renewals by code that knows nothing of it. */
+/** The lease of a claim or cordon that never lapses. It is a number, so that older code keeps it when renewing a claim. */
 export const ENDLESS_LEASE_MS = 100 * 365 * 24 * HOUR;
 
 /** The time between two scheduled passes of the reconciler. */
@@ -30,9 +34,10 @@ export const PASS_MS = MINUTE;
 /** A hook is extended after a third of its timeout, and must outlast a missed pass. */
 export const SHORTEST_HOOK_TIMEOUT_MS = 5 * MINUTE;
 
-/** No heartbeat keeps an instance waiting for longer. */
+/** Auto Scaling ends an instance's wait on a hook after this long, however often the hook is extended. */
 export function hookCapMs(timeoutMs: number): number {
   return Math.min(48 * HOUR, 100 * timeoutMs);
 }
-/** An instance that still has no record by then runs no worker. */
+
+/** An instance that still has no record after this long is taken to run no worker. */
 export const UNKNOWN_GRACE_MS = 10 * MINUTE;

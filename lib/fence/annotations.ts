@@ -14,7 +14,7 @@ function withWorkerEntry<Entry extends { readonly silentAt: number }>(
   { heartbeatAt }: InstanceRecord,
   entries: Readonly<Record<string, Entry>> | undefined,
   workerId: string,
-  own: Entry | undefined,
+  own: NoInfer<Entry> | undefined,
 ): Record<string, Entry> | undefined {
   const kept = Object.entries(entries ?? {}).filter(([id, { silentAt }]) => id !== workerId && silentAt > heartbeatAt);
   if (own) kept.push([workerId, own]);

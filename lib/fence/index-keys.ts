@@ -1,4 +1,12 @@
-// How records appear in the index. It is only a hint (rule 6): nothing here bears on safety.
+// Rule 6: how records appear in the index. It is only a hint, so nothing here bears on safety.
+//
+// A group has six partitions, each stored in `lane` as KIND#GROUP. A record is in one of them, sorted by `position`:
+//
+//   on-demand, spot   idle instances            ZONE#LISTED_UNTIL#ID#LAUNCHED_AT
+//   busy              instances with a hold     the same
+//   chosen            claimed instances         the latest end of a lease first, then ID
+//   cordoned          cordoned instances        the same, with operators' drains before all others
+//   away              those not in service      ID
 import { DRAIN_CAUSE, instanceIdOf, MARKETS, type Market } from '../core/names.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
 import { type InstanceRecord, isHeld, isInService } from './record.ts';
@@ -6,10 +14,10 @@ import { type InstanceRecord, isHeld, isInService } from './record.ts';
 /** A listing runs out unless a heartbeat renews it, so dead and silent instances drop out of every query. */
 export const LISTING_LIFE_MS = 15 * MINUTE;
 export const RELIST_AFTER_MS = 10 * MINUTE;
-/** A young idle listing outlasts a hold, which bounds the index's write rate however short the jobs are. */
+/** An instance stays listed as idle for this long even if it takes a job, which bounds the index's write rate. */
 export const SHORTEST_LISTING_MS = 90 * SECOND;
 
-/** Both ends are included. */
+/** A part of one partition. Both ends are included. */
 export interface IndexRange {
   readonly lane: string;
   readonly from: string;
@@ -20,7 +28,7 @@ export interface IndexRange {
 
 /** An idle instance is listed under its purchase option. */
 export type IndexPartition = Market | 'busy';
-/** `chosen` is claimed. */
+/** The partitions of claimed instances, whose stored name is `chosen`, and of cordoned ones. */
 export type Mark = 'chosen' | 'cordoned';
 type Listing = Pick<InstanceRecord, 'listedAt' | 'lane' | 'position'>;
 
@@ -28,26 +36,27 @@ const END_OF_TIME = 10 ** 14 - 1;
 const LAST = '~';
 
 const sortable = (time: number): string => String(Math.round(time)).padStart(14, '0');
-const laneOf = (group: string, kind: IndexPartition | Mark | 'away'): string => `${kind}#${group}`;
+const partitionKey = (group: string, kind: IndexPartition | Mark | 'away'): string => `${kind}#${group}`;
 
-export function listingOf(record: InstanceRecord, now: number): Listing {
+/** The index attributes to store with a record. They rarely change, so most heartbeats do not write to the index. */
+export function indexAttributes(record: InstanceRecord, now: number): Listing {
   const { group, zone, market, launchedAt, claim, cordon } = record;
   const id = instanceIdOf(record.arn);
   const marked = (mark: Mark, until: number): Listing => ({
     listedAt: undefined,
-    lane: laneOf(group, mark),
+    lane: partitionKey(group, mark),
     position: `${sortable(END_OF_TIME - until)}#${id}`,
   });
   if (claim) return marked('chosen', claim.answeredAt + claim.leaseMs);
-  // Drains lead the lane, the finished ones first.
+  // Drains come first in the partition, and the finished ones first among them.
   if (cordon?.cause === DRAIN_CAUSE) return marked('cordoned', END_OF_TIME - Number(isHeld(record)));
   if (cordon) return marked('cordoned', cordon.renewedAt + cordon.leaseMs);
-  // Only the reconciler reads this lane, to find the record once the instance has gone.
-  if (!isInService(record)) return { listedAt: undefined, lane: laneOf(group, 'away'), position: id };
+  // Only the reconciler reads this partition, to find the record once the instance has gone.
+  if (!isInService(record)) return { listedAt: undefined, lane: partitionKey(group, 'away'), position: id };
 
   const ageMs = Math.abs(now - (record.listedAt ?? Number.NEGATIVE_INFINITY));
-  const lingers = record.lane === laneOf(group, market) && ageMs < SHORTEST_LISTING_MS;
-  const lane = laneOf(group, isHeld(record) && !lingers ? 'busy' : market);
+  const staysIdle = record.lane === partitionKey(group, market) && ageMs < SHORTEST_LISTING_MS;
+  const lane = partitionKey(group, isHeld(record) && !staysIdle ? 'busy' : market);
   const listedAt = lane === record.lane && ageMs < RELIST_AFTER_MS ? (record.listedAt ?? now) : now;
   return { listedAt, lane, position: `${zone}#${sortable(listedAt + LISTING_LIFE_MS)}#${id}#${launchedAt}` };
 }
@@ -67,26 +76,26 @@ export function parsePosition(position: string): ParsedPosition {
 
 /** The live listings of one zone and purchase option, oldest first. */
 export function idleRange(group: string, market: Market, zone: string, now: number): IndexRange {
-  return { lane: laneOf(group, market), from: `${zone}#${sortable(now)}`, to: `${zone}#${LAST}` };
+  return { lane: partitionKey(group, market), from: `${zone}#${sortable(now)}`, to: `${zone}#${LAST}` };
 }
 
-/** A whole partition, zone after zone. Dead listings are among them: read on with `skipAhead`. */
+/** A whole partition, zone after zone. It includes listings that have run out, which `skipAhead` jumps over. */
 export function partitionRange(group: string, partition: IndexPartition): IndexRange {
-  return { lane: laneOf(group, partition), from: ' ', to: LAST };
+  return { lane: partitionKey(group, partition), from: ' ', to: LAST };
 }
 
 /** The instances whose claim, or cordon, is within its lease. The latest to run out come first. */
 export function markedRange(group: string, mark: Mark, now: number): IndexRange {
-  return { lane: laneOf(group, mark), from: sortable(0), to: sortable(END_OF_TIME - now) };
+  return { lane: partitionKey(group, mark), from: sortable(0), to: sortable(END_OF_TIME - now) };
 }
 
-/** In the lane of cordons, the positions before this one are operators' drains. */
+/** Among the cordoned instances, the positions before this one are operators' drains. */
 export const AFTER_DRAINS = sortable(2);
 
 /** Every record of a group, live or dead. */
 export function everyRange(group: string): IndexRange[] {
   const kinds = [...MARKETS, 'busy', 'chosen', 'cordoned', 'away'] as const;
-  return kinds.map((kind) => ({ lane: laneOf(group, kind), from: ' ', to: LAST }));
+  return kinds.map((kind) => ({ lane: partitionKey(group, kind), from: ' ', to: LAST }));
 }
 
 /** What is left of a range once it has been read up to `position`. */
@@ -94,7 +103,7 @@ export function rangeAfter(range: IndexRange, position: string): IndexRange {
   return { ...range, from: `${position}!` };
 }
 
-/** Goes on after `position`, past its zone's dead listings or past the whole zone. */
+/** What is left of a range after `position`, without its zone's dead listings or without the whole zone. */
 export function skipAhead(range: IndexRange, position: string, now: number, past: 'dead' | 'zone'): IndexRange {
   const { zone, until } = parsePosition(position);
   if (past === 'dead' && until >= now) return rangeAfter(range, position);

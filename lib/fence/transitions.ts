@@ -1,5 +1,5 @@
-// Every change to a record. Each is pure, keeps the fields that it does not know, and is stored by one swap.
-
+// Every change to a record's holds and claim. Each is pure, keeps the fields that it does not know, and is stored by one
+// swap. Together they keep the fence: a record never has both a hold and a claim. Other changes are in annotations.ts.
 import type { Cause, OwnCause } from '../core/names.ts';
 import {
   ENDLESS_LEASE_MS,
@@ -10,11 +10,12 @@ import {
   SHORT_LEASE_MS,
 } from '../core/timing.ts';
 import { cordonToStore, withoutOnTerminate } from './annotations.ts';
-import { listingOf } from './index-keys.ts';
+import { indexAttributes } from './index-keys.ts';
 import { type Claim, type Hold, type Identity, type InstanceRecord, isHeld, RECORD_VERSION } from './record.ts';
 
 export { withCordon, withFailing, withLabels, withOnTerminate as withFarewell, withoutCordon } from './annotations.ts';
 
+/** Says that a worker is alive, and makes the record if there is none. */
 export function heartbeat(
   record: InstanceRecord | undefined,
   identity: Identity,
@@ -29,13 +30,13 @@ export function heartbeat(
   };
 }
 
-/** Stands in for an instance that has no record, so that it can be claimed. A worker that starts late finds the claim. */
+/** A record for an instance that has none, so that it can be claimed. A worker that starts late then finds the claim. */
 export function placeholderRecord(
   { arn, group, zone }: Pick<Identity, 'arn' | 'group' | 'zone'>,
   now: number,
 ): InstanceRecord {
   const identity = { arn, group, zone, market: 'on-demand', instanceType: 'unknown', launchedAt: 0 } as const;
-  // Silent on every clock: a policy whose own is behind the writer's would otherwise take the instance for idle.
+  // It is silent on every clock. A policy whose clock is behind the writer's could otherwise take the instance for idle.
   return { ...heartbeat(undefined, identity, now, 0), silentAt: 0 };
 }
 
@@ -43,13 +44,13 @@ export function placeholderRecord(
 export const isPlaceholder = ({ instanceType, launchedAt }: InstanceRecord): boolean =>
   instanceType === 'unknown' && launchedAt === 0;
 
-/** Rule 2. A claimed record comes back as it is. */
+/** Rule 2: adds or updates a hold. A claimed record comes back as it is. */
 export function withHold(record: InstanceRecord, holdId: string, hold: Hold): InstanceRecord {
   if (record.claim) return record;
   return { ...record, holds: { ...record.holds, [holdId]: { ...record.holds[holdId], ...hold } } };
 }
 
-/** Lets a heartbeat count for the holds that are known to be alive. */
+/** Lets the record's heartbeat count for the holds that are known to be alive. */
 export function withHoldsRenewed(
   record: InstanceRecord,
   isAlive: (holdId: string, hold: Hold) => boolean,
@@ -62,7 +63,7 @@ export function withHoldsRenewed(
   return { ...record, holds: Object.fromEntries(holds) };
 }
 
-/** Rule 4: only for the hold's owner, or with proof that it is gone. */
+/** Rule 4: only the hold's owner may call this, or a worker that has proof that the hold's work has ended. */
 export function withoutHold(record: InstanceRecord, holdId: string): InstanceRecord {
   const { [holdId]: _removed, ...holds } = record.holds;
   return { ...record, holds };
@@ -108,19 +109,22 @@ export function withClaim(
   return { ...record, claim, cordon: undefined };
 }
 
-/** Every answer under the claim had a cause that Auto Scaling acts on within the short lease. */
+/** Whether every answer under the claim had a cause that Auto Scaling acts on within the short lease. */
 export const hadOnlyShortLeases = ({ cause, wasLong }: Claim): boolean =>
   !wasLong && (cause === 'SCALE_IN' || cause === 'TERMINATION_HOOK');
 
-/** The claim was made to lift protection. Only the reconciler ends it. */
+/** Whether the claim was made to lift scale-in protection. Such a claim never lapses, and only the reconciler ends it. */
 export const liftsProtection = (claim: Claim | undefined): boolean => (claim?.leaseMs ?? 0) >= ENDLESS_LEASE_MS;
 
-/** Auto Scaling has asked on for two minutes without taking the instance. It may be protected. */
+/** Whether Auto Scaling has been answered with this instance for two minutes and has not taken it. It may be protected. */
 export function isIgnored(claim: Claim): boolean {
   return !liftsProtection(claim) && claim.answeredAt - claim.firstAnsweredAt >= SHORT_LEASE_MS;
 }
 
-/** Rule 5: removes the claim that the instance has watched for a whole lease, and no later one. */
+/**
+ * Rule 5: removes the claim with this id, once a whole lease has passed. A claim that has been renewed since has another
+ * id, and stays. If Auto Scaling would not take the instance, the policy is told to pass it over, for longer each time.
+ */
 export function withoutClaim(record: InstanceRecord, claimId: string, now: number): InstanceRecord {
   const { claim, ...unclaimed } = record;
   if (claim?.id !== claimId) return record;
@@ -141,16 +145,16 @@ export function withOrdinaryLease(record: InstanceRecord, claimId: string, newId
   return { ...record, claim: { ...claim, id: newId, leaseMs: LONG_LEASE_MS } };
 }
 
-/** The last step before every swap: a new revision, and the fields that follow from the others. */
+/** The last step before every swap. It sets a new revision, and the fields that follow from the others. */
 export function seal(changed: InstanceRecord, revision: string, now: number): InstanceRecord {
   const record = { ...changed, cordon: cordonToStore(changed) };
   const held = isHeld(record);
   return {
     ...record,
-    ...listingOf(record, now),
+    ...indexAttributes(record, now),
     revision,
     idleSince: held ? undefined : (record.idleSince ?? now),
-    // Rule 4: expiry must not erase a hold. It never moves back, so a slow clock cannot expire a claim either.
+    // Rule 4: expiry must not erase a hold. The time never moves back, so a slow clock cannot expire a claim either.
     expiresAt: held ? undefined : Math.max(record.expiresAt ?? 0, Math.ceil((now + RECORD_TTL_MS) / SECOND)),
   };
 }

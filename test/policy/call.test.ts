@@ -68,7 +68,7 @@ describe('what may go', () => {
     expect((await w.ask(fleet, 2)).chosen.get('i-spot')).toBe('idle-in-other-market');
   });
 
-  test('a ledger that cannot be read might say "paused", so nothing goes', async () => {
+  test('a group\'s item that cannot be read might say "paused", so nothing goes', async () => {
     const w = world();
     const fleet = await w.seed(many(3, 'a'));
     w.policyStore.on.get = async (real, arns) =>
@@ -163,7 +163,7 @@ describe('a claim', () => {
     expect((await w.ask([fleet[0]], 1)).ids).toEqual(['i-protected']);
   });
 
-  test('that lifted protection is not renewed by a rebalancing probe', async () => {
+  test('that lifted protection is not renewed by a REBALANCE call', async () => {
     const w = world();
     const fleet = [w.startWorker('i-released')];
     await w.advance(1000);
@@ -192,7 +192,7 @@ describe('a large fleet', () => {
       expect((await w.ask(fleet, 10)).ids).toHaveLength(10);
       costs.push([w.policyStore.calls.length, keysRead(w.policyStore)]);
     }
-    // One of the keys is the group's ledger.
+    // One of the keys is the group's item.
     expect(costs).toEqual([
       [14, 12],
       [14, 12],

@@ -13,6 +13,7 @@ function failingTests(BREAK_RULE) {
     `--outputFile=${REPORT}`,
     '--bail=1',
     'test/core/',
+    'test/fence/',
     'test/policy/',
     'test/worker/',
     'test/fence/',

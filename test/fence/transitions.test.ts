@@ -1,18 +1,24 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { CAUSES } from '../../lib/core/names.ts';
-import { leaseMsFor, silenceMsFor } from '../../lib/core/timing.ts';
+import { ENDLESS_LEASE_MS, LONG_LEASE_MS, leaseMsFor, silenceMsFor } from '../../lib/core/timing.ts';
+import * as annotations from '../../lib/fence/annotations.ts';
 import { idleRange, LISTING_LIFE_MS, markedRange, RELIST_AFTER_MS } from '../../lib/fence/index-keys.ts';
 import { isHeld, readRecord } from '../../lib/fence/record.ts';
 import { classify } from '../../lib/fence/state.ts';
 import {
   heartbeat,
+  isPlaceholder,
   placeholderRecord,
   seal,
   withClaim,
   withHold,
+  withHoldsRenewed,
+  withOrdinaryLease,
   withoutClaim,
   withoutHold,
+  withoutHoldsByForce,
+  withoutHoldsOfStopped,
 } from '../../lib/fence/transitions.ts';
 import { GROUP, holdOf, identityOf, recordOf } from '../support/records.ts';
 
@@ -25,19 +31,27 @@ const step = fc.tuple(
     fc.record({ kind: fc.constant('hold'), owner }),
     fc.record({ kind: fc.constant('release'), owner }),
     fc.record({ kind: fc.constant('claim'), id: claimId, cause: fc.constantFrom(...CAUSES) }),
+    fc.record({ kind: fc.constant('claim'), id: claimId, cause: fc.constant('SCALE_IN'), endless: fc.constant(true) }),
     fc.record({ kind: fc.constant('lapse'), id: claimId }),
+    fc.record({ kind: fc.constant('end-protection'), id: claimId }),
+    fc.record({ kind: fc.constant('stopped'), stale: fc.boolean() }),
+    fc.record({ kind: fc.constant('force') }),
   ),
   // Writers' clocks differ, so time also runs backwards.
   fc.integer({ min: -300_000, max: 900_000 }),
 );
 
 function apply(record, change, now) {
-  const { kind, owner, id, cause } = change;
+  const { kind, owner, id, cause, endless, stale } = change;
+  const leaseMs = endless ? ENDLESS_LEASE_MS : leaseMsFor(cause);
   if (kind === 'hold') return withHold(record, owner, holdOf());
   if (kind === 'release') return withoutHold(record, owner);
-  if (kind === 'claim') return withClaim(record, { id, cause, leaseMs: leaseMsFor(cause) }, now) ?? record;
+  if (kind === 'claim') return withClaim(record, { id, cause, leaseMs }, now) ?? record;
   if (kind === 'lapse') return withoutClaim(record, id, now);
-  return heartbeat(record, identityOf('i-1'), now, 70_000);
+  if (kind === 'end-protection') return withOrdinaryLease(record, id, id === 'x' ? 'y' : 'x');
+  if (kind === 'stopped') return withoutHoldsOfStopped(record, stale ? 'an-earlier-revision' : record.revision);
+  if (kind === 'force') return withoutHoldsByForce(record);
+  return withHoldsRenewed(heartbeat(record, identityOf('i-1'), now, 70_000), () => true);
 }
 
 function forEveryStep(check, extra = {}) {
@@ -54,7 +68,7 @@ function forEveryStep(check, extra = {}) {
         before = after;
       }
     }),
-    { numRuns: 150 },
+    { numRuns: 200 },
   );
 }
 
@@ -69,20 +83,55 @@ test('a hold is granted unless there is a claim, and a claim unless there is a h
   });
 });
 
-test('only its own release removes a hold, and a held record cannot expire', async () => {
+test('a hold goes only by its release, by current word from EC2 or by force, and a held record cannot expire', async () => {
   await forEveryStep(({ before, after, change }) => {
     const removed = Object.keys(before.holds).filter((id) => !(id in after.holds));
-    expect(removed).toEqual(change.kind === 'release' && change.owner in before.holds ? [change.owner] : []);
+    const erasesAll = change.kind === 'force' || (change.kind === 'stopped' && !change.stale);
+    const released = change.kind === 'release' && change.owner in before.holds ? [change.owner] : [];
+    expect(removed).toEqual(erasesAll ? Object.keys(before.holds) : released);
     expect(after.expiresAt === undefined).toBe(isHeld(after));
   });
 });
 
-test('a claim goes only by a lapse that names it, and neither its lease nor its expiry shrinks', async () => {
+test('a claim goes only by a lapse that names it, and its expiry never moves back', async () => {
   await forEveryStep(({ before, after, change }) => {
     if (!before.claim) return;
     expect(!after.claim).toBe(change.kind === 'lapse' && change.id === before.claim.id);
-    expect(after.claim?.leaseMs ?? Number.POSITIVE_INFINITY).toBeGreaterThanOrEqual(before.claim.leaseMs);
     expect(after.expiresAt).toBeGreaterThanOrEqual(before.expiresAt);
+  });
+});
+
+test('a lease never shrinks, except that an endless one becomes a whole long lease under a new id', async () => {
+  let shortened = 0;
+  await forEveryStep(({ before: { claim }, after, change }) => {
+    if (!claim || !after.claim) return;
+    if (change.kind === 'end-protection' && change.id === claim.id && claim.leaseMs === ENDLESS_LEASE_MS) {
+      shortened++;
+      expect([after.claim.leaseMs, after.claim.id === claim.id]).toEqual([LONG_LEASE_MS, false]);
+    } else expect(after.claim.leaseMs).toBeGreaterThanOrEqual(claim.leaseMs);
+  });
+  expect(shortened).toBeGreaterThan(0);
+});
+
+test('no annotation changes the holds or the claim', async () => {
+  const { cordonToStore: _, ...changes } = annotations;
+  const argumentsFor = {
+    withLabels: ['a', { cache: 'warm' }],
+    withOnTerminate: ['a', true, ['b']],
+    withoutOnTerminate: [],
+    withFailing: ['a', 'jobs', START],
+    withCordon: [{ id: 'k', cause: 'SCALE_IN', leaseMs: 1000, renewedAt: START }],
+    withoutCordon: ['k'],
+    withDrain: [START],
+    withNotes: [{ wasRetained: true }],
+  };
+  expect(Object.keys(changes).sort()).toEqual(Object.keys(argumentsFor).sort());
+  await forEveryStep(({ after, now }) => {
+    const annotated = Object.entries(argumentsFor).reduce(
+      (record, [name, args]) => seal(changes[name](record, ...args) ?? record, 'r', now),
+      after,
+    );
+    expect([annotated.holds, annotated.claim]).toEqual([after.holds, after.claim]);
   });
 });
 
@@ -144,7 +193,13 @@ test.each([
   });
 });
 
-test('the stand-in for an instance with no record is not idle, even to a reader whose clock is behind', () => {
+test('a worker whose metadata names no instance type is not taken for a placeholder', () => {
+  const placeholder = placeholderRecord(identityOf('i-1'), START);
+  const identity = { ...identityOf('i-1', { launchedAt: START }), instanceType: 'unknown' };
+  expect([placeholder, heartbeat(placeholder, identity, START, 70_000)].map(isPlaceholder)).toEqual([true, false]);
+});
+
+test('the placeholder for an instance with no record is not idle, even to a reader whose clock is behind', () => {
   const record = seal(placeholderRecord(identityOf('i-1'), START), 'r', START);
   expect(classify(readRecord(record), START - 60_000)).toBe('unknown');
 });
