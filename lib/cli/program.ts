@@ -3,9 +3,6 @@ import { Command } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { messageOf } from '../core/errors.ts';
 import { printable } from '../core/text.ts';
-import { agentCommand } from './commands/agent.ts';
-import { holdCommand } from './commands/hold.ts';
-import { runCommand } from './commands/run.ts';
 import {
   attachCommand,
   createTableCommand,
@@ -16,6 +13,7 @@ import {
   resumeCommand,
 } from './program/change.ts';
 import { doctorCommand, explainCommand, statusCommand } from './program/inspect.ts';
+import { agentCommand, holdCommand, runCommand } from './program/instance.ts';
 import { demoCommand, invokeCommand, localCommand, samCommand, simulateCommand } from './program/local.ts';
 
 export const program = new Command('idlefence')

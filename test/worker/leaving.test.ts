@@ -143,7 +143,7 @@ test('a rebalance recommendation cordons for ten minutes, and aborts nothing', a
 });
 
 describe('onTerminate', () => {
-  async function withFarewell(jobs, action = (w) => sleep(w.clock, 3 * MINUTE)) {
+  async function startWithOnTerminate(jobs, action = (w) => sleep(w.clock, 3 * MINUTE)) {
     const calls = [];
     const options = (w) => ({ onTerminate: (notice) => action(w, calls.push({ ...notice, at: w.clock.monotonic() })) });
     const { w, worker } = await running(jobs, options);
@@ -151,7 +151,7 @@ describe('onTerminate', () => {
   }
 
   test("is announced from the start, and runs once, after every worker's jobs", async () => {
-    const { w, worker, calls, announced } = await withFarewell([10 * MINUTE]);
+    const { w, worker, calls, announced } = await startWithOnTerminate([10 * MINUTE]);
     const other = w.startWorker('i-1');
     w.send(20 * MINUTE);
     await w.advance(1000);
@@ -168,7 +168,7 @@ describe('onTerminate', () => {
   });
 
   async function besideAnother() {
-    const scene = await withFarewell([]);
+    const scene = await startWithOnTerminate([]);
     const { w, worker } = scene;
     // Its poll would compete for the job.
     worker.sqs.on.receive = () => sleep(w.clock, 1000).then(() => []);
@@ -202,7 +202,7 @@ describe('onTerminate', () => {
   });
 
   test('is tried again, and given up after ten minutes', async () => {
-    const { w, worker, calls, announced } = await withFarewell([], () => Promise.reject(new Error('no')));
+    const { w, worker, calls, announced } = await startWithOnTerminate([], () => Promise.reject(new Error('no')));
     terminate(worker);
     await w.advance(9 * MINUTE);
     expect([calls.length > 5, announced()]).toEqual([true, true]);
@@ -211,7 +211,7 @@ describe('onTerminate', () => {
   });
 
   test('runs at once on a Spot interruption', async () => {
-    const { w, worker, calls } = await withFarewell([HOUR]);
+    const { w, worker, calls } = await startWithOnTerminate([HOUR]);
     interrupt(w, worker);
     await w.advance(5000);
     expect(calls).toMatchObject([{ why: 'spot-interruption' }]);
@@ -222,7 +222,7 @@ describe('onTerminate', () => {
       ['Terminated', 1],
       ['InService', 0],
     ]) {
-      const { w, worker, calls, announced } = await withFarewell([]);
+      const { w, worker, calls, announced } = await startWithOnTerminate([]);
       await w.advance(17_500);
       worker.targetState = async () => state;
       worker.drain();
@@ -232,7 +232,7 @@ describe('onTerminate', () => {
   });
 
   test('holds up no return to a warm pool, and is announced again after it', async () => {
-    const { w, worker, calls, announced } = await withFarewell([]);
+    const { w, worker, calls, announced } = await startWithOnTerminate([]);
     worker.targetState = async () => 'Warmed:Stopped';
     await w.advance(6000);
     expect(announced()).toBe(false);

@@ -40,7 +40,7 @@ export function attachCommand(): Command {
   )
     .addOption(groupOption())
     .addOption(tableOption())
-    .addOption(setting('aliasArn', 'arn', "the policy's Lambda alias: the stack's AliasArn"))
+    .addOption(setting('aliasArn', "the policy's Lambda alias: the stack's AliasArn"))
     .option('--replace', 'take the place of another Lambda termination policy');
   return withChangeFlags(
     attach,
@@ -55,7 +55,7 @@ export function detachCommand(): Command {
     'idlefence detach --group workers',
   )
     .addOption(groupOption())
-    .addOption(setting('aliasArn', 'arn', `the function to take out (default: any alias named ${ALIAS})`));
+    .addOption(setting('aliasArn', `the function to take out (default: any alias named ${ALIAS})`));
   return withChangeFlags(detach, 'detach although a scale-in or refresh is waiting; it may kill jobs at once').action(
     async (options: ChangeOptions) => (await import('../commands/detach.ts')).detach(options),
   );

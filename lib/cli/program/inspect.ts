@@ -39,10 +39,10 @@ export function doctorCommand(): Command {
   return withTarget(
     command('doctor', 'check a live set-up, and give the fix for each finding; writes nothing', example),
   )
-    .addOption(setting('queueUrl', 'url', 'the SQS queue (default: none is checked)'))
-    .addOption(setting('aliasArn', 'arn', "the alias that the group should ask (default: the group's own)"))
-    .addOption(setting('hook', 'name', `the termination hook that must be there (default: ${HOOK}, if it is)`))
-    .addOption(setting('longestJob', 'duration', 'the longest that a job takes (default: what the workers report)'))
+    .addOption(setting('queueUrl', 'the SQS queue (default: none is checked)'))
+    .addOption(setting('aliasArn', "the alias that the group should ask (default: the group's own)"))
+    .addOption(setting('hook', `the termination hook that must be there (default: ${HOOK}, if it is)`))
+    .addOption(setting('longestJob', 'the longest that a job takes (default: what the workers report)'))
     .option('--central-protection', `the reconciler is meant to protect instances [${envName('centralProtection')}]`)
     .option('--no-policy', 'the group is meant to have no policy function, as in shadow mode')
     .addHelpText(

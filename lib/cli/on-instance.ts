@@ -1,6 +1,13 @@
 // What the commands that run on an instance have in common.
+import which from 'which';
+import { systemRuntime } from '../aws/runtime.ts';
 import { SettingError } from '../core/errors.ts';
 import { type FenceSettings, readSetting } from '../core/settings.ts';
+import { holdIdFor } from '../fence/recovery.ts';
+import { shellOnTerminate } from '../host/command/shell.ts';
+import { JobPipes } from '../host/output/job-pipes.ts';
+import { standardStreams } from '../host/output/standard-streams.ts';
+import { stopOn } from '../host/signals.ts';
 import type { ProcessOptions } from '../host/wiring.ts';
 import type { Stop } from '../worker/work.ts';
 
@@ -10,12 +17,6 @@ export async function runOnInstance<Settings extends FenceSettings>(
   onTerminate: string | undefined,
   use: (thisProcess: ProcessOptions<Settings> & Stop) => Promise<void>,
 ): Promise<void> {
-  const { systemRuntime } = await import('../aws/runtime.ts');
-  const { JobPipes } = await import('../host/output/job-pipes.ts');
-  const { holdIdFor } = await import('../fence/recovery.ts');
-  const { shellOnTerminate } = await import('../host/command/shell.ts');
-  const { standardStreams } = await import('../host/output/standard-streams.ts');
-  const { stopOn } = await import('../host/signals.ts');
   const { clock, random } = systemRuntime;
   const streams = standardStreams(clock);
   const output = { log: streams.jsonLog, pipes: new JobPipes(streams, clock) };
@@ -30,7 +31,6 @@ export async function runOnInstance<Settings extends FenceSettings>(
 }
 
 export async function checkCommand(name = ''): Promise<void> {
-  const { default: which } = await import('which');
   if (await which(name, { nothrow: true })) return;
   const hint = 'It runs with no shell: for a pipeline, use -- sh -c "...".';
   throw new SettingError(`The command ${JSON.stringify(name)} was not found, or is not executable. ${hint}`);

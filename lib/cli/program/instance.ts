@@ -1,0 +1,59 @@
+// The commands that run on an instance.
+import type { Command } from 'commander';
+import { type SettingName, settingNames } from '../../core/settings.ts';
+import { FENCE_SETTINGS, QUEUE_SETTINGS } from '../../core/settings-table.ts';
+import type { AgentFlags } from '../commands/agent.ts';
+import type { HoldFlags } from '../commands/hold.ts';
+import type { RunFlags } from '../commands/run.ts';
+import { leaveProcessOneToShell } from '../process-one.ts';
+import { command, jsonOption, setting } from './flags.ts';
+
+function withSettings(subcommand: Command, names: readonly SettingName[]): Command {
+  for (const name of names) subcommand.addOption(setting(name));
+  return subcommand;
+}
+
+export function runCommand(): Command {
+  const base = command(
+    'run',
+    'take jobs from SQS and run a command for each, with the body on its stdin',
+    'idlefence run --table fence --queue-url https://sqs.us-east-1.amazonaws.com/123456789012/jobs -- ./render.sh',
+  );
+  const ofWorker = [...settingNames(QUEUE_SETTINGS), ...settingNames(FENCE_SETTINGS)];
+  return withSettings(base, [...ofWorker, 'onTerminate', 'drainSignal'])
+    .usage('[options] -- CMD [ARG...]')
+    .argument('<CMD...>', 'the command, run with no shell; exit status 0 deletes the message, any other retries it')
+    .passThroughOptions()
+    .hook('preAction', leaveProcessOneToShell)
+    .action(async (words: string[], flags: RunFlags) => (await import('../commands/run.ts')).run(words, flags));
+}
+
+export function agentCommand(): Command {
+  const summary = 'heartbeat for this instance, and serve holds to other programs over a local socket';
+  const base = command('agent', summary, 'idlefence agent --table fence --socket-group celery');
+  // The agent keeps its clients' holds in the record, so it has no protection mode.
+  const ofTableMode = settingNames(FENCE_SETTINGS).filter((name) => name !== 'mode' && name !== 'hook');
+  return withSettings(base, [...ofTableMode, 'onTerminate', 'socket', 'socketGroup'])
+    .hook('preAction', leaveProcessOneToShell)
+    .action(async (flags: AgentFlags) => (await import('../commands/agent.ts')).agent(flags));
+}
+
+export function holdCommand(): Command {
+  const summary = 'keep this instance while a command runs, through `idlefence agent`';
+  return command('hold', summary, 'idlefence hold -- ./backup.sh\n  idlefence hold --service -- celery -A tasks worker')
+    .usage('[options] -- CMD [ARG...]')
+    .argument('<CMD...>', 'the command, run with no shell')
+    .passThroughOptions()
+    .addOption(setting('socket'))
+    .option('--name <name>', "what the record calls this hold (default: the command's name)")
+    .option('--service', 'stop the command when the instance is to leave, and start it again if it stays')
+    .addOption(setting('drainSignal', 'with --service: what makes it finish and exit (default: SIGTERM)'))
+    .option('--despite-cordon', 'run on a cordoned instance too, for work that has been accepted already')
+    .addOption(jsonOption())
+    .addHelpText(
+      'after',
+      "\nIt exits with the command's status, or 75 if the instance takes no new work, or 69 if no hold can be had.",
+    )
+    .hook('preAction', leaveProcessOneToShell)
+    .action(async (words: string[], flags: HoldFlags) => (await import('../commands/hold.ts')).hold(words, flags));
+}
