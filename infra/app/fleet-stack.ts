@@ -21,7 +21,7 @@ import { type GuardProps, IdleFence, type PolicyOptions, type WorkerProps } from
 import { type AlarmSettings, alarmTopic } from './alarm-topic.ts';
 import { BacklogScaling } from './backlog-scaling.ts';
 
-export interface FleetStackProps extends AlarmSettings, Pick<GuardProps, 'giveUpAfter'> {
+export interface FleetStackProps extends AlarmSettings, Pick<GuardProps, 'giveUpAfter' | 'terminationPolicy'> {
   readonly instanceType?: string;
   readonly maxCapacity?: number;
   readonly policy?: PolicyOptions;
@@ -97,6 +97,7 @@ export class FleetStack extends Stack {
       queue,
       worker,
       giveUpAfter: props.giveUpAfter,
+      terminationPolicy: props.terminationPolicy,
       alarmTopic: alarmTopic(this, props),
     });
 

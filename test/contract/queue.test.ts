@@ -59,7 +59,7 @@ describe.each([
     expect(await queue.hide(again, 0)).toBe('lost');
   });
 
-  // fauxqs ends them all, and so a message cannot bounce from worker to worker there.
+  // fauxqs ends them all, so this runs on SQS only under `npm run test:elasticmq`.
   test.skipIf(onFauxqs)(
     'leaves the other long polls open, and one of them takes a message that is handed back',
     async () => {

@@ -65,7 +65,7 @@ describe.concurrent('a race', () => {
     expect([loser.out, await s.messages()]).toEqual([[], { visible: 0, hidden: 0, dead: 0 }]);
   });
 
-  // Only ElasticMQ can show a bounce. On fauxqs, the message ends every worker's poll.
+  // The polls stay open only on ElasticMQ. On fauxqs the message ends them all, and a bounce depends on timing.
   test('that three claims win does not bounce a message among the polls that are still open', async (context) => {
     const s = await setUp(context, { maxReceives: 10 });
     const allClaimed = Promise.withResolvers();

@@ -1,4 +1,5 @@
-// The smoke test's own logic, with its real job, worker and policy. CloudFormation and Auto Scaling are stood in for.
+// The smoke test's own logic, with its real job, worker and policy. CloudFormation, Auto Scaling and the reconciler
+// are stood in for.
 import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
@@ -7,6 +8,7 @@ import { isHeld } from '../../lib/fence/record.ts';
 import { loopbackEnvironment, loopbackSettings } from '../../lib/local/environment.ts';
 import { runSmoke } from '../smoke/scenario.ts';
 import { smokeStack } from '../smoke/stack.ts';
+import { CHANGED_WORKER, ORIGINAL, WITHOUT_POLICY } from '../smoke/variant.ts';
 import { useCloud } from '../support/cloud.ts';
 import { deploymentOf } from '../support/deployment.ts';
 import { gate } from '../support/iam.ts';
@@ -17,21 +19,19 @@ import { memberOf, startControl } from '../support/stack-servers.ts';
 import { newApp, scratch } from '../support/stacks.ts';
 
 const newScene = useCloud();
-const files = join(scratch, 'job');
-const stack = smokeStack(newApp(), 'smoke', files);
+const stacks = new Map(
+  [ORIGINAL, CHANGED_WORKER, WITHOUT_POLICY].map((variant, index) => {
+    const files = join(scratch, `job-${index}`);
+    return [variant, { files, stack: smokeStack(newApp(), 'smoke', files, variant) }];
+  }),
+);
 afterEach(() => vi.unstubAllEnvs());
 
 /** `fault` breaks one thing that the smoke test is there to find. */
 async function smoke(fault) {
   const scene = await newScene();
   const [Reports, Endings] = [(await newScene()).queueUrl, (await newScene()).queueUrl];
-  const deployment = deploymentOf(stack, {
-    FenceTable: scene.table,
-    Jobs: scene.queueUrl,
-    WorkersASG: GROUP,
-    Reports,
-    Endings,
-  });
+  const names = { FenceTable: scene.table, Jobs: scene.queueUrl, WorkersASG: GROUP, Reports, Endings };
   const aws = await startControl();
   onTestFinished(aws.stop);
   const endpoints = { dynamodb: scene.proxies.dynamodb.url, sqs: scene.proxies.sqs.url };
@@ -42,6 +42,7 @@ async function smoke(fault) {
   const invoke = startLambda(scene.environment());
   const { group } = aws;
   let launched = 0;
+  let deployment, files;
 
   async function launch() {
     const id = `i-${++launched}`;
@@ -63,18 +64,45 @@ async function smoke(fault) {
   }
 
   const workers = new Map();
+  const isBusy = async (id) => isHeld((await scene.record(id)) ?? { holds: {} });
+  const idsIn = (state) => group.Instances.filter((one) => one.LifecycleState === state).map((one) => one.InstanceId);
+  function terminate(id) {
+    group.Instances = group.Instances.filter(({ InstanceId }) => InstanceId !== id);
+    workers.get(id).kill('SIGTERM');
+  }
+  function startHook(id) {
+    group.Instances = group.Instances.map((one) => (one.InstanceId === id ? memberOf(id, 'Terminating:Wait') : one));
+  }
+
   async function step() {
     const { visible, hidden } = await scene.messages();
     if (!group.SuspendedProcesses?.length) group.DesiredCapacity = Math.min(visible + hidden, group.MaxSize);
-    const instances = group.Instances.map(({ InstanceId }) => ({ id: InstanceId }));
+    for (const id of idsIn('Terminating:Wait')) if (fault === 'hook ignored' || !(await isBusy(id))) terminate(id);
+    const instances = idsIn('InService').map((id) => ({ id }));
     const surplus = instances.length - group.DesiredCapacity;
     if (surplus < 0) workers.set(...(await launch()));
     if (surplus <= 0) return;
-    const oldest = fault === 'policy ignored';
-    const ids = oldest ? [instances[0].id] : (await invoke(eventOf(instances, surplus))).answer.InstanceIDs;
-    group.Instances = group.Instances.filter(({ InstanceId }) => !ids.includes(InstanceId));
-    for (const id of ids) workers.get(id).kill('SIGTERM');
+    if (fault === 'policy ignored') terminate(instances[0].id);
+    else if (group.TerminationPolicies[0] === 'Default') startHook(instances[0].id);
+    else (await invoke(eventOf(instances, surplus))).answer.InstanceIDs.forEach(terminate);
   }
+
+  /** How many more looks at the stack find an update under way. */
+  let updatingFor = 0;
+  async function deploy(variant) {
+    const isUpdate = deployment !== undefined;
+    if (isUpdate && fault === 'update interrupted') {
+      updatingFor = 3;
+      throw new Error('cdk deploy failed.');
+    }
+    deployment = deploymentOf(stacks.get(variant).stack, names);
+    if (!(isUpdate && fault === 'old worker launched')) ({ files } = stacks.get(variant));
+    if (!(isUpdate && fault === 'policy left on'))
+      group.TerminationPolicies = deployment.get('WorkersASG').Properties.TerminationPolicies;
+    if (isUpdate && fault === 'update replaces instances') idsIn('InService').forEach(startHook);
+    return deployment.outputs();
+  }
+
   let deleted = false;
   const scaling = (async () => {
     for (; !deleted; await delay(50)) await step();
@@ -82,8 +110,10 @@ async function smoke(fault) {
 
   const lines = [];
   const passed = await runSmoke({
-    deploy: async () => deployment.outputs(),
+    deploy,
+    isUpdating: async () => updatingFor > 0 && updatingFor-- > 0,
     async destroy() {
+      if (updatingFor > 0) throw new Error('The stack is being updated.');
       Object.assign(group, { MaxSize: 0, DesiredCapacity: 0 });
       await eventually(() => group.Instances.length === 0);
     },
@@ -94,8 +124,8 @@ async function smoke(fault) {
   });
   deleted = true;
   await scaling;
-  // Whatever the verdict, the smoke test ends its job.
-  for (const id of workers.keys()) await eventually(async () => !isHeld((await scene.record(id)) ?? { holds: {} }));
+  // Whatever the verdict, the smoke test ends its jobs.
+  for (const id of workers.keys()) await eventually(async () => !(await isBusy(id)));
   return { passed, lines };
 }
 
@@ -104,7 +134,10 @@ test('the smoke test passes on a fleet that works', async () => {
   expect(lines.filter((line) => !line.startsWith('ok: '))).toEqual([]);
   expect(lines).toEqual(
     expect.arrayContaining([
+      'ok: the new instance has the changed worker',
       'ok: a scale-in takes the idle instance',
+      'ok: the hook waits for the job',
+      'ok: an update puts the policy back',
       'ok: the deletion waits for the job',
       'ok: the stack is deleted',
     ]),
@@ -115,6 +148,11 @@ test('the smoke test passes on a fleet that works', async () => {
 test.each([
   ['open table', "FAILED: For an instance, reading another instance's record was allowed, not denied."],
   ['policy ignored', 'FAILED: i-1 was terminated under its job.'],
+  ['update replaces instances', 'FAILED: i-1 was terminated under its job.'],
+  ['old worker launched', 'FAILED: i-2 was launched after the update, and has the original worker.'],
+  ['policy left on', 'FAILED: The group still has the policy that the update turned off.'],
+  ['hook ignored', 'FAILED: The hook let i-3 be terminated under its job.'],
+  ['update interrupted', 'FAILED: cdk deploy failed.'],
 ])('it fails on the fault "%s", and still destroys the stack', async (fault, line) => {
   const { passed, lines } = await smoke(fault);
   expect(lines.slice(-2)).toEqual([line, 'ok: the stack is deleted']);

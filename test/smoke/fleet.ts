@@ -1,11 +1,20 @@
 import { AutoScaling } from '@aws-sdk/client-auto-scaling';
 import { SQS } from '@aws-sdk/client-sqs';
-import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
+import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { stackGroups } from '../../lib/aws/stack-groups.ts';
-import { SECOND } from '../../lib/core/timing.ts';
+import { hasPolicy } from '../../lib/core/group.ts';
 import type { Report } from './report.ts';
 
-export type Outputs = Readonly<Record<'QueueUrl' | 'GroupName' | 'TableName' | 'ReportsUrl' | 'EndingsUrl', string>>;
+export type Outputs = Readonly<Record<'QueueUrl' | 'GroupName' | 'AliasArn' | 'ReportsUrl' | 'EndingsUrl', string>>;
+
+export interface GroupView {
+  /** Whether its sizes are all 0. */
+  readonly closed: boolean;
+  /** The ids of the instances that are not being terminated. */
+  readonly instances: readonly string[];
+  /** The ids of those that wait on the termination hook. */
+  readonly waiting: readonly string[];
+}
 
 /** A deployed smoke stack, seen through the SDK. */
 export class Fleet {
@@ -13,21 +22,25 @@ export class Fleet {
   readonly #scaling = new AutoScaling();
   readonly #sqs = new SQS({ useQueueUrlAsEndpoint: false });
   readonly #groups = stackGroups();
-  readonly #store;
+  readonly #unfinished = new Set<string>();
   readonly #reports: Report[] = [];
 
   constructor(outputs: Outputs) {
     this.#outputs = outputs;
-    this.#store = dynamoStore({ table: outputs.TableName, timeoutMs: 30 * SECOND });
   }
 
   async send(job: string): Promise<void> {
+    this.#unfinished.add(job);
     await this.#sqs.sendMessage({ QueueUrl: this.#outputs.QueueUrl, MessageBody: job });
   }
 
-  /** `*` ends any job. */
   async end(job: string): Promise<void> {
     await this.#sqs.sendMessage({ QueueUrl: this.#outputs.EndingsUrl, MessageBody: job });
+    this.#unfinished.delete(job);
+  }
+
+  async endAll(): Promise<void> {
+    for (const job of this.#unfinished) await this.end(job);
   }
 
   async report(job: string, event: Report['event']): Promise<Report | undefined> {
@@ -40,17 +53,15 @@ export class Fleet {
     return this.#reports.find((report) => report.job === job && report.event === event);
   }
 
-  /** The instances that are not being terminated, and whether the group's sizes are all 0. */
-  async look(): Promise<{ closed: boolean; instances: { id: string; arn: string }[] }> {
-    const group = await this.#groups.describe(this.#outputs.GroupName);
-    return {
-      closed: group?.closed ?? true,
-      instances: group?.members.filter(({ state }) => state === 'staying') ?? [],
-    };
+  async look(): Promise<GroupView> {
+    const { closed = true, members = [] } = (await this.#groups.describe(this.#outputs.GroupName)) ?? {};
+    const idsOf = (wanted: string): string[] => members.filter(({ state }) => state === wanted).map(({ id }) => id);
+    return { closed, instances: idsOf('staying'), waiting: idsOf('waiting') };
   }
 
-  async hasRecord(arn: string): Promise<boolean> {
-    return (await this.#store.get([arn]))[0]?.kind === 'found';
+  async asksPolicy(): Promise<boolean> {
+    const group = await autoScaling().describe(this.#outputs.GroupName);
+    return group !== undefined && hasPolicy(group, this.#outputs.AliasArn);
   }
 
   async resize(DesiredCapacity: number): Promise<void> {

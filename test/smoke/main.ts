@@ -13,9 +13,10 @@ import { messageOf } from '../../lib/core/errors.ts';
 import { printable } from '../../lib/core/text.ts';
 import { SECOND } from '../../lib/core/timing.ts';
 import { runSmoke } from './scenario.ts';
+import { ORIGINAL, type Variant } from './variant.ts';
 
 const program: Command = new Command('npm run smoke:aws --')
-  .description('Deploys a fleet to your AWS account, checks it for about an hour, and destroys it.')
+  .description('Deploys a fleet to your AWS account, checks it for about an hour and a half, and destroys it.')
   .option('--hold <duration>', 'how long the busy instance must outlast a scale-in, from 1m to 3h', '5m')
   .parse();
 const refuse = (message: string): never => program.error(printable(message), { exitCode: EXIT.wrongInput });
@@ -35,9 +36,10 @@ const stack = `idlefence-smoke-${randomBytes(3).toString('hex')}`;
 const folder = join('.cache', stack);
 const outputsFile = join(folder, 'outputs.json');
 
-async function cdk(...args: string[]): Promise<void> {
+async function cdk(variant: Variant, ...args: string[]): Promise<void> {
   const app = ['--app', 'node test/smoke/app.ts', '--output', join(folder, 'cdk.out'), '--no-notices'];
-  const context = ['--context', `stack=${stack}`, '--context', `files=${join(folder, 'job')}`];
+  const settings = [`stack=${stack}`, `files=${join(folder, 'job')}`, `variant=${JSON.stringify(variant)}`];
+  const context = settings.flatMap((setting) => ['--context', setting]);
   const env = { ...process.env, AWS_REGION: region };
   const [code] = await once(spawn('cdk', [...args, ...app, ...context], { env, stdio: 'inherit' }), 'exit');
   if (code !== 0) throw new Error(`cdk ${args[0]} failed. Check that the stack ${stack} does not stay in ${region}.`);
@@ -48,11 +50,15 @@ process.on('SIGINT', () => interrupted.abort());
 console.log(`Deploying ${stack} to ${region}. Ctrl-C skips to destroying it.`);
 
 const passed = await runSmoke({
-  async deploy() {
-    await cdk('deploy', '--require-approval', 'never', '--outputs-file', outputsFile);
+  async deploy(variant) {
+    await cdk(variant, 'deploy', '--require-approval', 'never', '--outputs-file', outputsFile);
     return JSON.parse(await readFile(outputsFile, 'utf8'))[stack];
   },
-  destroy: () => cdk('destroy', '--force'),
+  async isUpdating() {
+    const { Stacks } = await cloudFormation.describeStacks({ StackName: stack });
+    return /^UPDATE_.*IN_PROGRESS$/.test(Stacks?.[0]?.StackStatus ?? '');
+  },
+  destroy: () => cdk(ORIGINAL, 'destroy', '--force'),
   say: (line) => console.log(printable(`${new Date().toISOString()} ${line}`)),
   holdMs,
   pollMs: 2 * SECOND,

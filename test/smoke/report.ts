@@ -4,6 +4,7 @@ export interface Report {
   readonly event: 'started' | 'finished';
   readonly instanceId: string;
   readonly attempt: number;
+  readonly workerVersion: string;
   readonly access?: Readonly<Record<keyof typeof EXPECTED_ACCESS, string>>;
 }
 

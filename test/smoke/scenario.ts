@@ -2,88 +2,98 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { messageOf } from '../../lib/core/errors.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
 import { Fleet, type Outputs } from './fleet.ts';
+import { Observer, type Pace } from './observer.ts';
 import { EXPECTED_ACCESS, type Report } from './report.ts';
+import { CHANGED_WORKER, ORIGINAL, type Variant, WITHOUT_POLICY } from './variant.ts';
 
-export interface Smoke {
-  deploy(): Promise<Outputs>;
+export interface Smoke extends Pace {
+  /** Creates the stack, or updates it. */
+  deploy(variant: Variant): Promise<Outputs>;
+  isUpdating(): Promise<boolean>;
   destroy(): Promise<void>;
-  say(line: string): void;
-  /** How long a busy instance must survive a desired capacity of 0. */
-  readonly holdMs: number;
-  readonly pollMs: number;
-  readonly signal: AbortSignal;
 }
 
-/** SQS's first metrics alone can take 15 minutes. */
-const PATIENCE_MS = 30 * MINUTE;
-const LONGEST_HOLD_IN_DELETION_MS = 3 * MINUTE;
+interface Run extends Smoke {
+  readonly fleet: Fleet;
+  readonly observer: Observer;
+}
 
-async function exercise(fleet: Fleet, smoke: Smoke, startDestroying: () => void): Promise<void> {
-  const { say, holdMs, pollMs, signal } = smoke;
+/** For the hook and the deletion. Only the scale-in is held up for all of `holdMs`. */
+const LONGEST_LATER_HOLD_MS = 3 * MINUTE;
 
-  async function until<Seen>(what: string, look: () => Promise<Seen | false | undefined>): Promise<Seen> {
-    const giveUpAt = performance.now() + PATIENCE_MS + holdMs;
-    while (performance.now() < giveUpAt) {
-      const seen = await look();
-      if (seen) {
-        say(`ok: ${what}`);
-        return seen;
-      }
-      await delay(pollMs, undefined, { signal });
-    }
-    throw new Error(`It never happened that ${what}.`);
-  }
-
-  /** The group, which must still have the job's instance. */
-  async function beside({ instanceId }: Report): Promise<Awaited<ReturnType<Fleet['look']>>> {
-    const { closed, instances } = await fleet.look();
-    if (!instances.some(({ id }) => id === instanceId)) throw new Error(`${instanceId} was terminated under its job.`);
-    return { closed, instances: instances.filter(({ id }) => id !== instanceId) };
-  }
-
-  async function survives(job: Report, forMs: number, what: string): Promise<void> {
-    const endAt = performance.now() + forMs;
-    await until(what, async () => (await beside(job)) && performance.now() >= endAt);
-  }
-
-  async function finishes(job: Report): Promise<void> {
-    await fleet.end(job.job);
-    await until(`the ${job.job} job finishes, in the run that it began in`, async () => {
-      const report = await fleet.report(job.job, 'finished');
-      if (report && report.attempt !== job.attempt) throw new Error(`The ${job.job} job was started again.`);
-      return report;
-    });
-  }
-
-  await fleet.send('first');
-  const first = await until('one message starts an instance from zero', () => fleet.report('first', 'started'));
+function checkAccess({ say }: Run, { access }: Report): void {
   for (const [attempt, expected] of Object.entries(EXPECTED_ACCESS)) {
-    const actual = first.access?.[attempt as keyof typeof EXPECTED_ACCESS];
+    const actual = access?.[attempt as keyof typeof EXPECTED_ACCESS];
     if (actual !== expected) throw new Error(`For an instance, ${attempt} was ${actual}, not ${expected}.`);
     say(`ok: for an instance, ${attempt} is ${expected}`);
   }
+}
+
+/** Leaves the group with an idle instance beside the busy one, and no longer following the backlog. */
+async function changeWorker({ fleet, observer, deploy, say }: Run, busy: Report): Promise<void> {
+  await deploy(CHANGED_WORKER);
+  await observer.beside(busy);
+  say('ok: deploying a changed worker leaves the busy instance running');
 
   await fleet.followBacklog(false);
   await fleet.resize(2);
-  await until('a second instance reports as idle', async () => {
-    const [idle] = (await beside(first)).instances;
-    return idle && fleet.hasRecord(idle.arn);
-  });
+  const job = await observer.starts('second', 'a second instance takes a job');
+  if (job.workerVersion !== CHANGED_WORKER.workerVersion) {
+    throw new Error(`${job.instanceId} was launched after the update, and has the ${job.workerVersion} worker.`);
+  }
+  say('ok: the new instance has the changed worker');
+  await observer.finishes(job);
+}
+
+async function scaleIn({ fleet, observer, holdMs }: Run, busy: Report): Promise<void> {
   await fleet.resize(1);
-  await until('a scale-in takes the idle instance', async () => (await beside(first)).instances.length === 0);
+  await observer.until(
+    'a scale-in takes the idle instance',
+    async () => (await observer.beside(busy)).instances.length === 0,
+  );
   await fleet.resize(0);
-  await survives(first, holdMs, 'the busy instance outlasts a desired capacity of 0');
+  await observer.lasts('the busy instance outlasts a desired capacity of 0', holdMs, () => observer.beside(busy));
   await fleet.resize(1);
   await fleet.followBacklog(true);
-  await finishes(first);
-  await until('the group returns to zero by itself', async () => (await fleet.look()).instances.length === 0);
+  await observer.finishes(busy);
+  await observer.until('the group returns to zero by itself', async () => (await fleet.look()).instances.length === 0);
+}
 
-  await fleet.send('second');
-  const second = await until('another job starts', () => fleet.report('second', 'started'));
+/** With no policy, Auto Scaling chooses the busy instance, and only the hook stands between it and the job. */
+async function turnPolicyOff({ fleet, observer, deploy, say, holdMs }: Run): Promise<void> {
+  const job = await observer.starts('third', 'a job starts before the policy is turned off');
+  await deploy(WITHOUT_POLICY);
+  await observer.beside(job);
+  if (await fleet.asksPolicy()) throw new Error('The group still has the policy that the update turned off.');
+  say('ok: an update takes the policy off the group, and leaves the busy instance running');
+
+  async function waitsOnHook(): Promise<boolean> {
+    const { instances, waiting } = await fleet.look();
+    if (waiting.includes(job.instanceId)) return true;
+    if (instances.includes(job.instanceId)) return false;
+    throw new Error(`The hook let ${job.instanceId} be terminated under its job.`);
+  }
+  await fleet.followBacklog(false);
+  await fleet.resize(0);
+  await observer.until('a scale-in now chooses the busy instance, which waits on the hook', waitsOnHook);
+  await observer.lasts('the hook waits for the job', Math.min(holdMs, LONGEST_LATER_HOLD_MS), waitsOnHook);
+  await observer.finishes(job);
+  await observer.until('the reconciler lets the instance go', async () => (await fleet.look()).waiting.length === 0);
+  await fleet.followBacklog(true);
+
+  await deploy(CHANGED_WORKER);
+  if (!(await fleet.asksPolicy())) throw new Error('The group lacks the policy that the update turned on.');
+  say('ok: an update puts the policy back');
+}
+
+async function deleteUnderJob({ observer, holdMs }: Run, startDestroying: () => void): Promise<void> {
+  const job = await observer.starts('last', 'a job starts before the stack is deleted');
   startDestroying();
-  await until('deleting the stack closes the group', async () => (await beside(second)).closed);
-  await survives(second, Math.min(holdMs, LONGEST_HOLD_IN_DELETION_MS), 'the deletion waits for the job');
-  await finishes(second);
+  await observer.until('deleting the stack closes the group', async () => (await observer.beside(job)).closed);
+  await observer.lasts('the deletion waits for the job', Math.min(holdMs, LONGEST_LATER_HOLD_MS), () =>
+    observer.beside(job),
+  );
+  await observer.finishes(job);
 }
 
 /** Deploys, checks and destroys. Says whether all went well. It destroys also after a failure. */
@@ -93,20 +103,33 @@ export async function runSmoke(smoke: Smoke): Promise<boolean> {
     smoke.say(`FAILED: ${messageOf(error)}`);
     failed.abort();
   };
+  async function deleteStack(): Promise<void> {
+    // An update goes on in AWS after Ctrl-C has ended the CDK, and CloudFormation may refuse a deletion until it is over.
+    while (await smoke.isUpdating().catch(() => false)) await delay(smoke.pollMs);
+    await smoke.destroy();
+    smoke.say('ok: the stack is deleted');
+  }
   let destroyed: Promise<void> | undefined;
   const destroy = (): Promise<void> => {
-    destroyed ??= smoke.destroy().then(() => smoke.say('ok: the stack is deleted'), fail);
+    destroyed ??= deleteStack().catch(fail);
     return destroyed;
   };
   let fleet: Fleet | undefined;
   try {
-    fleet = new Fleet(await smoke.deploy());
+    fleet = new Fleet(await smoke.deploy(ORIGINAL));
     smoke.say('ok: the stack is deployed');
-    await exercise(fleet, { ...smoke, signal: AbortSignal.any([smoke.signal, failed.signal]) }, () => void destroy());
+    const observer = new Observer(fleet, { ...smoke, signal: AbortSignal.any([smoke.signal, failed.signal]) });
+    const run = { ...smoke, fleet, observer };
+    const first = await observer.starts('first', 'one message starts an instance from zero');
+    checkAccess(run, first);
+    await changeWorker(run, first);
+    await scaleIn(run, first);
+    await turnPolicyOff(run);
+    await deleteUnderJob(run, () => void destroy());
   } catch (error) {
     if (!failed.signal.aborted) fail(error);
-    // The deletion would wait for it.
-    await fleet?.end('*').catch(fail);
+    // The deletion would wait for them.
+    await fleet?.endAll().catch(fail);
   }
   await destroy();
   return !failed.signal.aborted;
