@@ -13,9 +13,9 @@ import { MemoryStore } from '../lib/sim/memory-store.ts';
 import { virtualTime } from '../lib/sim/virtual-time.ts';
 import { wired } from '../lib/sim/wire.ts';
 import { simulatedSettings } from '../lib/sim/worker.ts';
+import { writeMeter } from './capacity-units.ts';
+import type { ResultRow } from './harness.ts';
 import { GROUP, ZONES } from './records.ts';
-import type { Row } from './rig.ts';
-import { writeMeter } from './units.ts';
 
 const MONTH_MS = 730 * HOUR;
 const SIGMA = 0.6;
@@ -30,13 +30,13 @@ const WORKLOADS = [
 /** @param load the share of the slots that the jobs would fill. Above 1 there is always a backlog. */
 async function dollarsAMonth(slots: number, meanMs: number, load: number): Promise<number> {
   const runtime = virtualTime(Date.now() % 2 ** 31);
-  const writeUnitsOf = writeMeter();
+  const writeUnitsFor = writeMeter();
   let dollars = 0;
   const store = wired(new MemoryStore(), (send, method, [first]) => {
     if (method === 'get') dollars += PRICES.read / 1e6;
     if (method === 'swap') {
       const item = marshall(first as InstanceRecord, { removeUndefinedValues: true });
-      dollars += (PRICES.write * writeUnitsOf(item)) / 1e6;
+      dollars += (PRICES.write * writeUnitsFor(item)) / 1e6;
     }
     return send();
   });
@@ -59,12 +59,10 @@ async function dollarsAMonth(slots: number, meanMs: number, load: number): Promi
   return (dollars * MONTH_MS) / spanMs;
 }
 
-export async function* cost(): AsyncIterable<Row> {
-  const row = (what: string, dollars: readonly number[]): Row => ({
+export async function* cost(): AsyncIterable<ResultRow> {
+  const row = (what: string, dollars: readonly number[]): ResultRow => ({
     what,
     ours: dollars.map((amount) => `$${amount.toFixed(3)}`).join(', '),
-    target: '$0.10',
-    met: Math.max(...dollars) < 0.1,
   });
   yield row('DynamoDB for an idle instance, a month', [await dollarsAMonth(1, HOUR, 0)]);
   for (const [name, meanMs, slotCounts] of WORKLOADS) {

@@ -5,27 +5,27 @@ import { marshall } from '@aws-sdk/util-dynamodb';
 import type { AutoScalingScaleInEvent } from 'aws-lambda';
 import pLimit from 'p-limit';
 import { SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
-import { GROUP, hex, type Member, recordOf, ZONES } from './records.ts';
-import type { Rig } from './rig.ts';
+import type { Harness } from './harness.ts';
+import { type FleetMember, GROUP, hex, makeRecord, ZONES } from './records.ts';
 
-export interface Shape {
+export interface FleetShape {
   readonly size: number;
   readonly idleShare: number;
-  /** Records of idle instances that were terminated minutes ago, and so lead the index. */
+  /** The number of records of idle instances that were terminated minutes ago, and so come first in the index. */
   readonly dead?: number;
   /** @default made up */
-  readonly members?: readonly Member[];
+  readonly members?: readonly FleetMember[];
 }
 
-export interface Fleet {
+export interface SeededFleet {
   readonly table: string;
-  /** Takes the claims off these, so that every process meets the same fleet. */
+  /** Removes the claims on these instances, so that every process meets the same fleet. */
   restore(ids: readonly string[]): Promise<void>;
   /** Writes a scale-in event that suggests them all, and gives its path. */
   eventFile(wanted: number): string;
 }
 
-function eventOf(members: readonly Member[], wanted: number): AutoScalingScaleInEvent {
+function makeEvent(members: readonly FleetMember[], wanted: number): AutoScalingScaleInEvent {
   const { partition, region, accountId } = SIMULATED_ACCOUNT;
   const InstanceMarketOption = 'on-demand';
   return {
@@ -47,17 +47,20 @@ function eventOf(members: readonly Member[], wanted: number): AutoScalingScaleIn
 }
 
 /** A table with a record for each instance. Ids, and which instances are idle, are new in every run. */
-export async function makeFleet(rig: Rig, { size, idleShare, dead = 0, members: given }: Shape): Promise<Fleet> {
-  await rig.meter();
-  const table = await rig.newTable();
+export async function makeFleet(
+  harness: Harness,
+  { size, idleShare, dead = 0, members: given }: FleetShape,
+): Promise<SeededFleet> {
+  await harness.meter();
+  const table = await harness.newTable();
   const all = Array.from({ length: size + dead }, (_, index) => ({
     id: given?.[index]?.id ?? `i-0${hex()}${hex()}`,
     zone: ZONES[index % 3] ?? '',
   }));
   const now = Date.now();
-  const stateOf = (index: number) => (index >= size ? 'dead' : index < size * idleShare ? 'idle' : 'busy');
-  const records = new Map(all.map((member, index) => [member.id, recordOf(member, stateOf(index), now)]));
-  const client = new DynamoDB({ endpoint: rig.endpoints.dynamodb });
+  const stateAt = (index: number) => (index >= size ? 'dead' : index < size * idleShare ? 'idle' : 'busy');
+  const records = new Map(all.map((member, index) => [member.id, makeRecord(member, stateAt(index), now)]));
+  const client = new DynamoDB({ endpoint: harness.endpoints.dynamodb });
   async function restore(ids: readonly string[]): Promise<void> {
     const puts = ids.map((id) => ({
       PutRequest: { Item: marshall(records.get(id), { removeUndefinedValues: true }) },
@@ -73,8 +76,8 @@ export async function makeFleet(rig: Rig, { size, idleShare, dead = 0, members: 
     table,
     restore,
     eventFile(wanted) {
-      const path = join(rig.folder, `${table}-${wanted}.json`);
-      writeFileSync(path, JSON.stringify(eventOf(members, wanted)));
+      const path = join(harness.folder, `${table}-${wanted}.json`);
+      writeFileSync(path, JSON.stringify(makeEvent(members, wanted)));
       return path;
     },
   };

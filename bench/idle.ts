@@ -3,12 +3,12 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout } from 'node:timers/promises';
 import { MARKETS, type Market } from '../lib/core/names.ts';
 import { SECOND } from '../lib/core/timing.ts';
-import { type Instance, onInstance } from './instance.ts';
-import { CLI, figure, type Rig, type Row } from './rig.ts';
+import { CLI, type Harness, type ResultRow, rounded } from './harness.ts';
+import { type BenchInstance, onInstance } from './instance.ts';
 
 const SPAN_MS = 120 * SECOND;
 
-async function watch({ env, own }: Instance, market: Market): Promise<Row> {
+async function watch({ env, own }: BenchInstance, market: Market): Promise<ResultRow> {
   const { pid } = own(spawn(CLI, ['run', '--', 'true'], { env, stdio: 'ignore' }));
   const cpuMs = (): number =>
     readdirSync(`/proc/${pid}/task`).reduce(
@@ -22,13 +22,11 @@ async function watch({ env, own }: Instance, market: Market): Promise<Row> {
   const megabytes = Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1024;
   return {
     what: `Idle \`idlefence run\`, ${market}`,
-    ours: `${figure(megabytes)} MB, ${figure(share)}% of a core`,
-    target: '75 MB, 0.1%',
-    met: megabytes < 75 && share < 0.1,
+    ours: `${rounded(megabytes)} MB, ${rounded(share)}% of a core`,
   };
 }
 
-/** A Spot instance has three pages of metadata to read in place of one. */
-export async function* idling(rig: Rig): AsyncIterable<Row> {
-  for (const market of MARKETS) yield onInstance(rig, (instance) => watch(instance, market), market);
+/** Measures both purchase options, since a Spot instance reads three pages of metadata and not one. */
+export async function* idleWorker(harness: Harness): AsyncIterable<ResultRow> {
+  for (const market of MARKETS) yield onInstance(harness, (instance) => watch(instance, market), market);
 }

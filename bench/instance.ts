@@ -5,17 +5,17 @@ import { SQS } from '@aws-sdk/client-sqs';
 import { systemRuntime } from '../lib/aws/runtime.ts';
 import type { Market } from '../lib/core/names.ts';
 import { startMetadata } from '../lib/local/servers/metadata-server.ts';
-import type { Rig } from './rig.ts';
+import type { Harness } from './harness.ts';
 
-/** `runWorker`, or a way to set sqs-consumer up. programs/consumer.ts has them. */
-export type Kind = 'idlefence' | 'batch' | 'single' | 'apart' | 'writing';
+/** `idlefence` is `runWorker`, and the others are ways to set up sqs-consumer. See programs/consumer.ts. */
+export type ConsumerKind = 'idlefence' | 'batch' | 'single' | 'apart' | 'writing';
 
-export interface Instance {
+export interface BenchInstance {
   readonly env: NodeJS.ProcessEnv;
   send(bodies: readonly string[]): Promise<void>;
   /** Resolves once every message has been deleted, and rejects if that does not come. */
   emptied(): Promise<void>;
-  /** Ends the process with the instance. */
+  /** Kills this process when the instance ends. */
   own<Child extends ChildProcess>(child: Child): Child;
   /** Starts one of the programs. */
   start(program: string, ...args: (string | number)[]): ChildProcess;
@@ -23,17 +23,17 @@ export interface Instance {
 
 /** An instance with a table and an empty queue, for as long as `use` runs. */
 export async function onInstance<Result>(
-  rig: Rig,
-  use: (instance: Instance) => Promise<Result>,
+  harness: Harness,
+  use: (instance: BenchInstance) => Promise<Result>,
   market: Market = 'on-demand',
 ): Promise<Result> {
-  await rig.meter();
-  const sqs = new SQS({ endpoint: rig.endpoints.sqs, useQueueUrlAsEndpoint: false });
+  await harness.meter();
+  const sqs = new SQS({ endpoint: harness.endpoints.sqs, useQueueUrlAsEndpoint: false });
   const { QueueUrl } = await sqs.createQueue({ QueueName: systemRuntime.random.id() });
   const facts = { id: 'i-0123456789abcdef0', zone: 'us-east-1a', group: 'bench', targetState: 'InService' };
   const metadata = await startMetadata({ ...facts, market, launchedAt: Date.now() });
-  const settings = { IDLEFENCE_TABLE: await rig.newTable(), IDLEFENCE_QUEUE_URL: QueueUrl };
-  const env = rig.environment(settings, { metadata: metadata.url });
+  const settings = { IDLEFENCE_TABLE: await harness.newTable(), IDLEFENCE_QUEUE_URL: QueueUrl };
+  const env = harness.environment(settings, { metadata: metadata.url });
   const children: ChildProcess[] = [];
   function own<Child extends ChildProcess>(child: Child): Child {
     children.push(child);

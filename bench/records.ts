@@ -5,7 +5,7 @@ import { heartbeat, seal, withHold } from '../lib/fence/transitions.ts';
 import { imaginaryHold, SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
 import { seededRandom } from '../lib/sim/virtual-time.ts';
 
-export interface Member {
+export interface FleetMember {
   readonly id: string;
   readonly zone: string;
 }
@@ -18,8 +18,8 @@ export const hex = (): string =>
     .toString(16)
     .padStart(8, '0');
 
-/** They stay fresh for an hour, since nothing heartbeats here. */
-export function recordOf({ id, zone }: Member, state: 'idle' | 'busy' | 'dead', now: number): InstanceRecord {
+/** Makes a record that stays fresh for an hour, unless it is `dead`, since nothing heartbeats here. */
+export function makeRecord({ id, zone }: FleetMember, state: 'idle' | 'busy' | 'dead', now: number): InstanceRecord {
   const identity = { arn: instanceArn(SIMULATED_ACCOUNT, id), group: GROUP, zone, market: 'on-demand' } as const;
   const at = state === 'dead' ? now - 2 * MINUTE : now;
   const record = heartbeat(

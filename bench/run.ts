@@ -3,15 +3,15 @@ import { rmSync } from 'node:fs';
 import { cpus } from 'node:os';
 import { confineToLoopback } from '../lib/local/environment.ts';
 import { cost } from './cost.ts';
-import { idling } from './idle.ts';
+import { Harness, type ResultRow } from './harness.ts';
+import { idleWorker } from './idle.ts';
 import { operations } from './operations.ts';
 import { coldStarts, growth, massScaleIn, memory, warmCalls } from './policy.ts';
-import { Rig, type Row } from './rig.ts';
 import { simulation } from './simulation.ts';
 import { commandStart, jobStart } from './starts.ts';
 import { commandJobs, throughput } from './throughput.ts';
 
-const BENCHMARKS: Record<string, (rig: Rig) => AsyncIterable<Row>> = {
+const BENCHMARKS: Record<string, (harness: Harness) => AsyncIterable<ResultRow>> = {
   warm: warmCalls,
   growth,
   memory,
@@ -20,7 +20,7 @@ const BENCHMARKS: Record<string, (rig: Rig) => AsyncIterable<Row>> = {
   throughput,
   run: commandJobs,
   start: jobStart,
-  idle: idling,
+  idle: idleWorker,
   cost,
   commands: commandStart,
   operations,
@@ -38,19 +38,17 @@ if (stray) {
 
 confineToLoopback();
 console.log(`${cpus().length} cores of ${cpus()[0]?.model}, Node ${process.version}\n`);
-console.log('| What | idlefence | Baseline | Target | |\n| --- | --- | --- | --- | --- |');
+console.log('| What | idlefence | Baseline |\n| --- | --- | --- |');
 for (const [name, benchmark] of Object.entries(BENCHMARKS)) {
   if (asked.length > 0 && !asked.includes(name)) continue;
-  // New servers each time, so that one benchmark's tables do not slow the next.
-  const rig = await Rig.start();
+  // Each benchmark gets new servers, so that the tables of one do not slow the next.
+  const harness = await Harness.start();
   try {
-    for await (const { what, ours, baseline = '', target = '', met } of benchmark(rig)) {
-      console.log(
-        `| ${[what, ours, baseline, target, met === undefined ? '' : met ? 'met' : '**missed**'].join(' | ')} |`,
-      );
+    for await (const { what, ours, baseline = '' } of benchmark(harness)) {
+      console.log(`| ${what} | ${ours} | ${baseline} |`);
     }
   } finally {
-    rig.stop();
-    rmSync(rig.folder, { recursive: true });
+    harness.stop();
+    rmSync(harness.folder, { recursive: true });
   }
 }

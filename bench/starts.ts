@@ -2,22 +2,31 @@ import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { type Kind, onInstance } from './instance.ts';
+import {
+  CLI,
+  type Harness,
+  LATENCIES_MS,
+  median,
+  messageFrom,
+  type ResultRow,
+  rounded,
+  withLatency,
+} from './harness.ts';
+import { type ConsumerKind, onInstance } from './instance.ts';
 import type { Consumed } from './programs/consumer.ts';
 import type { Holds } from './programs/holder.ts';
-import { CLI, figure, LATENCIES_MS, median, messageFrom, type Rig, type Row, withLatency } from './rig.ts';
 
 const JOBS = 31;
 /** Long enough for the last job's hold to have been released. */
 const PAUSE_MS = 1500;
 
 /** The median delay of each consumer. They run side by side, and are sent jobs in turn. */
-async function delaysOf(rig: Rig, kinds: readonly Kind[], latencyMs: number): Promise<number[]> {
+async function measureDelays(harness: Harness, kinds: readonly ConsumerKind[], latencyMs: number): Promise<number[]> {
   const ready = kinds.map(() => Promise.withResolvers<void>());
-  const begun = Promise.all(ready.map(({ promise }) => promise)).then(() => rig.meter(latencyMs));
+  const begun = Promise.all(ready.map(({ promise }) => promise)).then(() => harness.meter(latencyMs));
   const delays: Promise<number>[] = [];
   for (const [turn, kind] of kinds.entries()) {
-    const delay = onInstance(rig, async ({ send, start }) => {
+    const delay = onInstance(harness, async ({ send, start }) => {
       const consumed = messageFrom<Consumed>(start('consumer.ts', kind, JOBS));
       ready[turn]?.resolve();
       await begun;
@@ -34,30 +43,32 @@ async function delaysOf(rig: Rig, kinds: readonly Kind[], latencyMs: number): Pr
   return Promise.all(delays);
 }
 
-export async function* jobStart(rig: Rig): AsyncIterable<Row> {
+export async function* jobStart(harness: Harness): AsyncIterable<ResultRow> {
   for (const latencyMs of LATENCIES_MS) {
-    const [ours = 0, plain = 0, writing = 0] = await delaysOf(rig, ['idlefence', 'single', 'writing'], latencyMs);
+    const [ours = 0, plain = 0, writing = 0] = await measureDelays(
+      harness,
+      ['idlefence', 'single', 'writing'],
+      latencyMs,
+    );
     yield {
       what: withLatency('From send to start, on an idle worker', latencyMs),
-      ours: `${figure(ours)} ms`,
-      baseline: `${figure(plain)} ms; ${figure(writing)} ms with one write`,
-      target: 'one write more',
-      met: ours <= writing,
+      ours: `${rounded(ours)} ms`,
+      baseline: `${rounded(plain)} ms; ${rounded(writing)} ms with one write`,
     };
   }
   for (const latencyMs of LATENCIES_MS) {
-    const { firstMs, nextMs } = await onInstance(rig, async ({ start }) => {
-      await rig.meter(latencyMs);
+    const { firstMs, nextMs } = await onInstance(harness, async ({ start }) => {
+      await harness.meter(latencyMs);
       return messageFrom<Holds>(start('holder.ts'));
     });
-    const ours = `${figure(median(firstMs))} ms when idle, ${figure(median(nextMs))} ms back to back`;
+    const ours = `${rounded(median(firstMs))} ms when idle, ${rounded(median(nextMs))} ms back to back`;
     yield { what: withLatency('A hold of `createFence`, from call to start', latencyMs), ours };
   }
 }
 
-export async function* commandStart(rig: Rig): AsyncIterable<Row> {
-  yield* await onInstance(rig, async ({ env: base, own }): Promise<Row[]> => {
-    const env = { ...base, IDLEFENCE_SOCKET: join(rig.folder, 'agent.sock') };
+export async function* commandStart(harness: Harness): AsyncIterable<ResultRow> {
+  yield* await onInstance(harness, async ({ env: base, own }): Promise<ResultRow[]> => {
+    const env = { ...base, IDLEFENCE_SOCKET: join(harness.folder, 'agent.sock') };
     await once(own(spawn(process.execPath, [CLI, 'agent'], { env })).stderr, 'data');
     const holding = [CLI, 'hold', '--', 'true'];
     const commands = [
@@ -69,24 +80,22 @@ export async function* commandStart(rig: Rig): AsyncIterable<Row> {
     const times: number[][] = commands.map(() => []);
     for (let round = 0; round < 21; round++) {
       for (const [index, [args, latencyMs]] of commands.entries()) {
-        await rig.meter(latencyMs);
+        await harness.meter(latencyMs);
         const begunAt = performance.now();
         if (spawnSync(process.execPath, args, { env }).status !== 0) throw new Error(`${args.join(' ')} failed.`);
         times[index]?.push(performance.now() - begunAt);
       }
     }
     const [bare = 0, help = 0, hold = 0, slowHold = 0] = times.map(median);
-    const row = (what: string, tookMs: number, mostMs: number): Row => ({
+    const row = (what: string, tookMs: number): ResultRow => ({
       what,
-      ours: `${figure(tookMs)} ms (${figure(tookMs - bare)} more)`,
-      baseline: `${figure(bare)} ms`,
-      target: `${mostMs} ms more`,
-      met: tookMs - bare <= mostMs,
+      ours: `${rounded(tookMs)} ms (${rounded(tookMs - bare)} more)`,
+      baseline: `${rounded(bare)} ms`,
     });
     return [
-      row('`idlefence --help`', help, 45),
-      row('`idlefence hold -- true`', hold, 180),
-      row(withLatency('`idlefence hold -- true`', 5), slowHold, 180),
+      row('`idlefence --help`', help),
+      row('`idlefence hold -- true`', hold),
+      row(withLatency('`idlefence hold -- true`', 5), slowHold),
     ];
   });
 }

@@ -8,6 +8,6 @@ try {
 } catch (error) {
   if (!(error instanceof SettingError)) throw error;
   console.error(printable(`idlefence: ${error.message}`));
-  // At once, or the app would still synthesize what it has.
+  // The process must exit at once, or the CDK would still synthesize the half-built app.
   process.exit(2);
 }

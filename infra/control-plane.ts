@@ -21,7 +21,7 @@ import { PolicyFunction } from './parts/policy-function.ts';
 import { setPolicyVariable } from './parts/policy-variable.ts';
 import { Reconciler } from './parts/reconciler.ts';
 import { grantList, recordsTable } from './parts/records-table.ts';
-import { type GuardProps, guardsOf } from './parts/safeguards.ts';
+import { type GuardProps, readSafeguards } from './parts/safeguards.ts';
 import { ServiceRole } from './parts/service-role.ts';
 import { grantQueue, grantRecords, type RecordAccess } from './parts/worker-access.ts';
 
@@ -34,11 +34,11 @@ export interface CommonProps extends PolicyOptions, GuardProps {
   readonly table?: ITable;
   /** Your own function, written with `createHandler`. It is given the table and the rules. @default the prebuilt function */
   readonly handler?: LambdaFunction;
-  /** Of the prebuilt policy and the reconciler. @default Architecture.X86_64 */
+  /** The architecture of the prebuilt policy and the reconciler. @default Architecture.X86_64 */
   readonly architecture?: Architecture;
   /** How many copies of the function are kept warm. @default none */
   readonly provisionedConcurrency?: number;
-  /** Of the prebuilt functions' logs. @default RetentionDays.ONE_MONTH */
+  /** How long the prebuilt functions' logs are kept. @default RetentionDays.ONE_MONTH */
   readonly logRetention?: RetentionDays;
   /** For a fence that you rename or move: its path in the stack when it was first deployed, such as `'Fence'`. @default none */
   readonly formerPath?: string;
@@ -68,12 +68,15 @@ function checkProps(scope: Construct, props: IdleFenceControlPlaneProps): void {
   }
 }
 
-/** The table, the termination policy and the reconciler, for a group that exists. It gives the group the hook, and has it retain an instance whose hook times out. */
+/**
+ * The table, the termination policy and the reconciler, for a group that already exists. It adds the termination hook
+ * to the group, and has the group retain an instance whose hook times out.
+ */
 export class IdleFenceControlPlane extends Construct {
   readonly table: ITable;
   /** The termination policy's function. */
   readonly handler: LambdaFunction;
-  /** Its ARN goes first among the group's termination policies. */
+  /** The alias of that function. Its ARN goes first among the group's termination policies. */
   readonly alias: Alias;
   /** The role that may call the alias. */
   readonly serviceLinkedRoleArn: string;
@@ -84,7 +87,7 @@ export class IdleFenceControlPlane extends Construct {
   /** Serves the hook, sets protection, removes dead records and publishes the fleet's metrics. */
   readonly reconciler: LambdaFunction;
   readonly alarms: readonly Alarm[];
-  /** Absent with `dashboard: false`. */
+  /** The dashboard, unless `dashboard` is false. */
   readonly dashboard?: Dashboard;
   readonly #props: IdleFenceControlPlaneProps;
 
@@ -113,19 +116,23 @@ export class IdleFenceControlPlane extends Construct {
       ...(props.queue && { [envName('queueUrl')]: props.queue.queueUrl }),
     };
 
-    const guards = guardsOf(this, props);
-    const parts = { table: this.table, aliasArn: this.alias.functionArn, guards };
+    const safeguards = readSafeguards(this, props);
+    const parts = { table: this.table, aliasArn: this.alias.functionArn, safeguards };
     const reconciler = new Reconciler(this, 'Reconciler', { ...props, ...parts });
     this.reconciler = reconciler.function;
-    if (guards.protection) setPolicyVariable(this, this.reconciler, props);
-    const watched = { guards, alias: this.alias, metric: this.metric.bind(this) };
-    this.alarms = new Alarms(this, 'Alarms', { ...watched, actions: props.alarmActions, topic: props.alarmTopic }).all;
-    if (props.dashboard !== false) this.dashboard = dashboard(this, 'Dashboard', watched, this.alarms);
+    if (safeguards.protection) setPolicyVariable(this, this.reconciler, props);
+    const monitored = { safeguards, alias: this.alias, metric: this.metric.bind(this) };
+    this.alarms = new Alarms(this, 'Alarms', {
+      ...monitored,
+      actions: props.alarmActions,
+      topic: props.alarmTopic,
+    }).all;
+    if (props.dashboard !== false) this.dashboard = dashboard(this, 'Dashboard', monitored, this.alarms);
     warnOfSilentAlarms(this, this.alarms);
     if (props.queue) warnOfEndlessRetries(this, props.queue);
 
     const own = { table: props.table ? undefined : this.table, policy, reconciler };
-    new Deployment(this, 'Deployment', { ...props, ...own, guards });
+    new Deployment(this, 'Deployment', { ...props, ...own, safeguards });
     if (props.formerPath !== undefined) keepLogicalIds(this, props.formerPath);
   }
 

@@ -7,11 +7,11 @@ import { MINUTE, UNKNOWN_GRACE_MS } from '../lib/core/timing.ts';
 import { checkGroup, groupResource } from './checks/group-checks.ts';
 import { runsOtherWork } from './checks/other-work.ts';
 import { refuse } from './checks/synth.ts';
-import { checkWeights, weightsOf } from './checks/weights.ts';
+import { checkWeights, readWeights } from './checks/weights.ts';
 import { type CommonProps, IdleFenceControlPlane } from './control-plane.ts';
 import { attachPolicy, dependOnNetwork, detachPolicy } from './parts/attachment.ts';
-import { Drain } from './parts/empty-group.ts';
-import { guardsOf } from './parts/safeguards.ts';
+import { EmptyGroup } from './parts/empty-group.ts';
+import { readSafeguards } from './parts/safeguards.ts';
 import { WorkerInstall } from './worker-install/worker-install.ts';
 import type { WorkerProps } from './worker-install/worker-props.ts';
 
@@ -24,8 +24,11 @@ export interface IdleFenceProps extends CommonProps {
   readonly instanceRole?: IRole;
 }
 
-/** For an instance that is still booting when the deletion starts, takes a job at the last moment, and must settle it. */
-const DRAIN_MARGIN_MS = UNKNOWN_GRACE_MS + 5 * MINUTE;
+/**
+ * The deletion waits this much longer than the longest job. An instance may still be booting when it starts, take a job
+ * at the last moment, and then have to delete its message.
+ */
+const DELETION_MARGIN_MS = UNKNOWN_GRACE_MS + 5 * MINUTE;
 
 /** Lets an Auto Scaling group scale in without killing a running job. */
 export class IdleFence extends IdleFenceControlPlane {
@@ -33,18 +36,18 @@ export class IdleFence extends IdleFenceControlPlane {
     const { autoScalingGroup, queue, worker, logRetention } = props;
     const group = groupResource(scope, autoScalingGroup);
     const serviceLinkedRoleArn = props.serviceLinkedRoleArn ?? group.serviceLinkedRoleArn;
-    const weights = props.weights ?? weightsOf(group);
-    const guards = guardsOf(scope, props, worker?.jobTimeout);
-    const longestJob = Duration.millis(guards.longestJobMs);
+    const weights = props.weights ?? readWeights(group);
+    const safeguards = readSafeguards(scope, props, worker?.jobTimeout);
+    const longestJob = Duration.millis(safeguards.longestJobMs);
     super(scope, id, { ...props, longestJob, groupName: group.ref, serviceLinkedRoleArn, weights });
 
-    // Left unset for the default role, so that adding a fence changes no more of a group than it must.
+    // The default role is left unset, so that adding a fence changes no more of a group than it must.
     if (serviceLinkedRoleArn ?? props.serviceLinkedRoleSuffix) group.serviceLinkedRoleArn ??= this.serviceLinkedRoleArn;
-    if (guards.policy) attachPolicy(this, group);
+    if (safeguards.policy) attachPolicy(this, group);
     else detachPolicy(group);
-    if (guards.protection) group.newInstancesProtectedFromScaleIn = true;
-    checkGroup(this, group, guards, worker !== undefined);
-    if (guards.policy && !props.weights) checkWeights(this, group, weights);
+    if (safeguards.protection) group.newInstancesProtectedFromScaleIn = true;
+    checkGroup(this, group, safeguards, worker !== undefined);
+    if (safeguards.policy && !props.weights) checkWeights(this, group, weights);
 
     const role = props.instanceRole ?? autoScalingGroup.grantPrincipal;
     if (role instanceof UnknownPrincipal) {
@@ -54,8 +57,9 @@ export class IdleFence extends IdleFenceControlPlane {
     group.node.addDependency(this.ready, this.grantWorker(role), ...(queue ? [queue] : []));
     dependOnNetwork(group);
     if (worker) {
-      // Asked at synth, since a load balancer or a cluster can be attached after the fence is made.
-      const isOnlyWork = (): boolean => !guards.shadow && (props.workerInstalled ?? !runsOtherWork(autoScalingGroup));
+      // This is evaluated at synth, since a load balancer or a cluster can be attached after the fence is made.
+      const isOnlyWork = (): boolean =>
+        !safeguards.shadow && (props.workerInstalled ?? !runsOtherWork(autoScalingGroup));
       const environment = this.workerEnvironment;
       new WorkerInstall(this, 'Worker', { group: autoScalingGroup, role, worker, environment, isOnlyWork });
       this.reconciler.addEnvironment(
@@ -63,10 +67,10 @@ export class IdleFence extends IdleFenceControlPlane {
         Lazy.uncachedString({ produce: () => `${isOnlyWork()}` }),
       );
     }
-    if (guards.shadow) return;
-    const patienceMs = guards.longestJobMs + DRAIN_MARGIN_MS;
-    const drain = new Drain(this, 'Drain', { group, table: this.table, patienceMs, logRetention });
-    // The instances that the drain terminates wait on the hook, so the reconciler must outlast it.
-    drain.node.findChild('Wait1').node.addDependency(this.node.findChild('Reconciler'));
+    if (safeguards.shadow) return;
+    const totalWaitMs = safeguards.longestJobMs + DELETION_MARGIN_MS;
+    const emptyGroup = new EmptyGroup(this, 'Drain', { group, table: this.table, totalWaitMs, logRetention });
+    // The instances that `EmptyGroup` terminates wait on the hook, so the reconciler must be deleted after it.
+    emptyGroup.node.findChild('Wait1').node.addDependency(this.node.findChild('Reconciler'));
   }
 }

@@ -6,10 +6,10 @@ import { common, library, standalone } from './bundling.ts';
 import { withEmulators, withoutEmulators } from './emulators.ts';
 import { writeNotices } from './notices.ts';
 
-// Keep to what Node 20 has: prepare.mjs runs this on whichever Node npm uses.
+// This script must run on Node 20, because prepare.mjs runs it on whichever Node npm uses.
 process.chdir(join(import.meta.dirname, '..'));
 
-/** Written last, so that it also marks a finished build. */
+/** This file is written last, so it also marks a finished build. */
 const LAST_FILE = 'dist/types/cjs/package.json';
 const changedAt = (path: string): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
@@ -40,7 +40,7 @@ async function buildWorker(): Promise<void> {
     outdir: 'dist',
     write: false,
   });
-  // Embedded as text, so that the thread survives a user's own bundler.
+  // The thread's code is embedded as text, so that it survives a user's own bundler.
   const define = { THREAD_SOURCE: JSON.stringify(thread.outputFiles?.[0]?.text) };
   await build({ ...library, entryPoints: ['lib/worker.ts'], outdir: 'dist', define });
 }
@@ -73,7 +73,7 @@ await Promise.all([
     outdir: 'dist/instance',
     plugins: [...standalone.plugins, withoutEmulators],
   }),
-  // CommonJS, as the CDK is, which both kinds of app can load.
+  // The construct is CommonJS, like the CDK, so that both CommonJS and ES module apps can load it.
   build({
     ...common,
     entryPoints: ['infra/index.ts'],

@@ -8,7 +8,7 @@ const node = (...args) => spawnSync(process.execPath, [...args, '--if-stale'], {
 
 if (existsSync('node_modules/esbuild')) {
   const { build } = await import('esbuild');
-  // One folder below the root, like its source.
+  // The output must be one folder below the root, like its source, to find the root.
   const outfile = '.cache/build.mjs';
   await build({
     entryPoints: ['scripts/build.ts'],

@@ -1,4 +1,4 @@
-// The least that a policy on middy and the SDK can be: one call, and no answer.
+// The smallest possible policy on middy and the SDK. It makes one request and returns no instance.
 import { DynamoDBClient, GetItemCommand } from '@aws-sdk/client-dynamodb';
 import middy from '@middy/core';
 

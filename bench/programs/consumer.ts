@@ -42,9 +42,9 @@ async function job(body = ''): Promise<void> {
 async function writer(): Promise<() => Promise<unknown>> {
   const { DynamoDB } = await import('@aws-sdk/client-dynamodb');
   const { marshall } = await import('@aws-sdk/util-dynamodb');
-  const { recordOf } = await import('../records.ts');
+  const { makeRecord } = await import('../records.ts');
   const client = new DynamoDB();
-  const record = recordOf({ id: 'i-0123456789abcdef0', zone: 'us-east-1a' }, 'busy', Date.now());
+  const record = makeRecord({ id: 'i-0123456789abcdef0', zone: 'us-east-1a' }, 'busy', Date.now());
   const Item = marshall(record, { removeUndefinedValues: true });
   return () => client.putItem({ TableName: process.env.IDLEFENCE_TABLE, Item });
 }

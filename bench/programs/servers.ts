@@ -4,17 +4,17 @@ import dynalite from 'dynalite';
 import { buildApp } from 'fauxqs';
 import { LOCAL_REGION } from '../../lib/local/environment.ts';
 import { listen } from '../../lib/local/servers/emulators.ts';
-import { type Item, sizeOf, writeMeter } from '../units.ts';
+import { type Item, itemBytes, writeMeter } from '../capacity-units.ts';
 
-export interface Usage {
+export interface TableUsage {
   requests: number;
   readUnits: number;
   writeUnits: number;
 }
 
-const writeUnitsOf = writeMeter();
+const writeUnitsFor = writeMeter();
 let latencyMs = 0;
-let usage: Usage = { requests: 0, readUnits: 0, writeUnits: 0 };
+let usage: TableUsage = { requests: 0, readUnits: 0, writeUnits: 0 };
 
 function meter(request: IncomingMessage, response: ServerResponse): void {
   const action = String(request.headers['x-amz-target']).split('.')[1];
@@ -27,9 +27,9 @@ function meter(request: IncomingMessage, response: ServerResponse): void {
       JSON.parse(Buffer.concat(chunks).toString());
     // A record is under the 4 KB of a consistent read, and a missing one is charged too.
     if (action === 'BatchGetItem') usage.readUnits += Object.values(input().RequestItems)[0]?.Keys.length ?? 0;
-    if (action === 'PutItem') usage.writeUnits += writeUnitsOf(input().Item);
+    if (action === 'PutItem') usage.writeUnits += writeUnitsFor(input().Item);
     if (action === 'Query') {
-      const bytes = ((JSON.parse(body).Items ?? []) as Item[]).reduce((sum, item) => sum + sizeOf(item), 0);
+      const bytes = ((JSON.parse(body).Items ?? []) as Item[]).reduce((sum, item) => sum + itemBytes(item), 0);
       usage.readUnits += Math.max(1, Math.ceil(bytes / 4096)) / 2;
     }
     return end(body);

@@ -11,7 +11,7 @@ import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
 
 /** Auto Scaling's limit on the steps of a policy. */
-export const MOST_STEPS = 20;
+export const MAX_STEPS = 20;
 const QUIET_MINUTES = 5;
 
 /**

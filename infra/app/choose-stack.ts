@@ -3,16 +3,16 @@ import * as v from 'valibot';
 import { durationSchema } from '../../lib/core/duration.ts';
 import { messageOf, SettingError } from '../../lib/core/errors.ts';
 import { POLICY_VARIABLE, type PolicyOptions, readPolicySettings } from '../../lib/policy/settings.ts';
-import { MOST_STEPS } from './backlog-scaling.ts';
+import { MAX_STEPS } from './backlog-scaling.ts';
 import { ControlPlaneStack } from './control-plane-stack.ts';
 import { FleetStack } from './fleet-stack.ts';
 
 const text = (pattern: RegExp, problem: string): v.GenericSchema<string> =>
   v.pipe(v.string(problem), v.regex(pattern, problem));
 
-const CAPACITY = `must be a whole number from 1 to ${MOST_STEPS}`;
+const CAPACITY = `must be a whole number from 1 to ${MAX_STEPS}`;
 
-/** A value of each of the policy's settings, for a message. */
+/** An example of each of the policy's settings, for error messages. */
 const POLICY_SAMPLES = {
   keep: '[["labelled","warm-cache"]]',
   prefer: '[["oldestInstance"]]',
@@ -31,14 +31,14 @@ const never = v.pipe(
   v.transform(() => false as const),
 );
 
-/** What both stacks take. */
+/** The settings that both stacks take. */
 const common = {
   alarmEmail: v.optional(text(/^[^@\s]+@[^@\s]+$/, 'must be an email address')),
   alarmTopicArn: v.optional(text(/^arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]{1,256}$/, "must be a standard topic's ARN")),
   giveUpAfter: v.optional(v.lazy((given) => (given === 'never' ? never : duration('10m', '6d')))),
 };
 
-const guards = {
+const safeguards = {
   terminationPolicy: flag,
   terminationHook: flag,
   retainOnAbandon: flag,
@@ -59,7 +59,7 @@ const fleet = v.strictObject(
         v.toNumber(CAPACITY),
         v.integer(CAPACITY),
         v.minValue(1, CAPACITY),
-        v.maxValue(MOST_STEPS, CAPACITY),
+        v.maxValue(MAX_STEPS, CAPACITY),
       ),
     ),
     ...common,
@@ -75,9 +75,9 @@ const existingGroup = v.strictObject(
     queueKeyArn: v.optional(text(/^arn:[\w-]+:kms:[\w-]+:\d{12}:key\/[\w-]+$/, "must be a KMS key's ARN")),
     roleSuffix: v.optional(v.string()),
     recordAccess: v.optional(v.picklist(['own', 'any-instance'], 'must be own or any-instance')),
-    ...guards,
+    ...safeguards,
   },
-  `does not go with -c group, which takes queueArn, queueKeyArn, roleSuffix, recordAccess, ${[...Object.keys(guards), ...POLICY_NAMES].join(', ')}`,
+  `does not go with -c group, which takes queueArn, queueKeyArn, roleSuffix, recordAccess, ${[...Object.keys(safeguards), ...POLICY_NAMES].join(', ')}`,
 );
 
 function read<Schema extends v.GenericSchema>(schema: Schema, context: object): v.InferOutput<Schema> {
@@ -86,7 +86,10 @@ function read<Schema extends v.GenericSchema>(schema: Schema, context: object): 
   throw new SettingError(`-c ${v.getDotPath(result.issues[0])} ${result.issues[0].message}.`);
 }
 
-/** Written as in `IDLEFENCE_POLICY`. It is JSON text on the command line, and may be a plain value in cdk.json. */
+/**
+ * Reads a setting that is written as in `IDLEFENCE_POLICY`. It is JSON text on the command line, and may be a plain
+ * value in cdk.json.
+ */
 function readPolicySetting(name: keyof PolicyOptions, given: unknown): unknown {
   try {
     const variable = JSON.stringify({ [name]: typeof given === 'string' ? JSON.parse(given) : given });

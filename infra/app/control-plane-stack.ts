@@ -16,7 +16,10 @@ export interface ControlPlaneStackProps extends GuardProps, AlarmSettings {
   readonly policy?: PolicyOptions;
 }
 
-/** One stack a group. A name that a stack cannot have gets a hash, so that two groups never share one. */
+/**
+ * Each group has its own stack. If the group's name must be altered to name a stack, a hash is added so that two groups
+ * never share one.
+ */
 function stackNameFor(group: string): string {
   const plain = group.replace(/[^a-z\d-]/gi, '-').slice(0, 100);
   const hash = plain === group ? '' : `-${createHash('sha256').update(group).digest('hex').slice(0, 8)}`;

@@ -57,7 +57,7 @@ export class FleetStack extends Stack {
       deadLetterQueue: { queue: deadLetters, maxReceiveCount: 5 },
     });
 
-    // Public subnets spare a NAT gateway. The security group lets nothing in.
+    // Public subnets avoid the cost of a NAT gateway. The security group lets nothing in.
     const vpc = new Vpc(this, 'Network', {
       maxAzs: 2,
       natGateways: 0,

@@ -52,7 +52,7 @@ export function replacesInstances(group: CfnAutoScalingGroup): boolean {
   );
 }
 
-/** Shadow mode guards nothing, so any update policy would act on the new user data unchecked. */
+/** Shadow mode protects no job, so any update policy would kill jobs when the worker's user data is added. */
 function shadowProblem(group: CfnAutoScalingGroup): string | false {
   return (
     replacesInstances(group) &&
@@ -92,10 +92,10 @@ const isRetained = (resource: CfnResource): boolean => rendered(resource).Deleti
 export function checkGroup(
   fence: IdleFenceControlPlane,
   group: CfnAutoScalingGroup,
-  guards: Safeguards,
+  safeguards: Safeguards,
   installsWorker: boolean,
 ): void {
-  if (!guards.shadow) checkAtSynth(fence, () => updateProblem(group));
+  if (!safeguards.shadow) checkAtSynth(fence, () => updateProblem(group));
   else if (installsWorker) checkAtSynth(fence, () => shadowProblem(group));
   checkAtSynth(fence, () => cycleProblem(fence, group));
   checkAtSynth(
@@ -114,8 +114,12 @@ export function checkGroup(
       ) &&
       'A worker learns which instance it is from instance metadata. Remove httpEndpoint: false from the launch template.',
   );
-  // Only a warning, since ECS and other schedulers lift the protection themselves.
-  if (!guards.protection && !guards.shadow && group.stack.resolve(group.newInstancesProtectedFromScaleIn) === true) {
+  // This is only a warning, since ECS and other schedulers lift the protection themselves.
+  if (
+    !safeguards.protection &&
+    !safeguards.shadow &&
+    group.stack.resolve(group.newInstancesProtectedFromScaleIn) === true
+  ) {
     Annotations.of(fence).addWarningV2(
       'idlefence:protectedInstances',
       'An instance that is protected from scale-in stays even when idle. Remove newInstancesProtectedFromScaleIn, ' +

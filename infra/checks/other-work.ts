@@ -11,7 +11,7 @@ export function runsOtherWork(autoScalingGroup: AutoScalingGroup): boolean {
   return (
     [TargetGroupARNs, LoadBalancerNames, TrafficSources].flat().some(Boolean) ||
     attachedTo(group, 'AWS::ECS::CapacityProvider').length > 0 ||
-    // Not the resolved text, since one of its lines depends on this answer.
+    // The user data is not resolved, since one of its lazy lines depends on this answer.
     JOINS_CLUSTER.test(autoScalingGroup.userData.render())
   );
 }

@@ -1,4 +1,4 @@
-// What the parts share at synth: refusals, and a look at what the template will say.
+// Helpers for checks at synth: they refuse or warn, and show what the template will say.
 import { Annotations, CfnResource, Stack } from 'aws-cdk-lib';
 import type { IConstruct } from 'constructs';
 import { SettingError } from '../../lib/core/errors.ts';
@@ -17,7 +17,10 @@ export function checked<Result>(scope: IConstruct, check: () => Result): Result 
   }
 }
 
-/** For what can still change after the construct is made. `check` gives the problem, if there is one. */
+/**
+ * Runs a check at synth, for settings that can change after the construct is made. `check` returns the problem, if
+ * there is one.
+ */
 export function checkAtSynth(scope: IConstruct, check: () => string | false | undefined): void {
   scope.node.addValidation({ validate: () => [check()].filter((problem) => typeof problem === 'string') });
 }
@@ -35,16 +38,16 @@ export function resourcesIn(scope: IConstruct): CfnResource[] {
   return scope.node.findAll().filter(CfnResource.isCfnResource);
 }
 
-export interface Rendered {
+export interface RenderedResource {
   readonly Properties?: Readonly<Record<string, unknown>>;
   readonly UpdatePolicy?: Readonly<Record<string, Readonly<Record<string, unknown>> | undefined>>;
   readonly DeletionPolicy?: string;
 }
 
 /** The resource as it will be deployed. No public property of the CDK's shows what `addOverride` has changed. */
-export function rendered(resource: CfnResource): Rendered {
+export function rendered(resource: CfnResource): RenderedResource {
   const fragment = (resource as unknown as { _toCloudFormation(): unknown })._toCloudFormation();
-  return Object.values<Rendered>(Stack.of(resource).resolve(fragment).Resources ?? {})[0] ?? {};
+  return Object.values<RenderedResource>(Stack.of(resource).resolve(fragment).Resources ?? {})[0] ?? {};
 }
 
 export function refersTo(from: CfnResource, to: CfnResource): boolean {

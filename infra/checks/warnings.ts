@@ -1,4 +1,4 @@
-// What synth allows, although it can end in a bill that nobody sees.
+// Warnings about set-ups that are allowed, but can run up a bill that nobody notices.
 import type { CfnResource } from 'aws-cdk-lib';
 import type { Alarm } from 'aws-cdk-lib/aws-cloudwatch';
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
@@ -11,7 +11,9 @@ function notifies(alarm: Alarm): boolean {
   return actions.some(Boolean) || attachedTo(resource, 'AWS::CloudWatch::CompositeAlarm').length > 0;
 }
 
-/** A user who has connected some of the alarms, by whatever means, has made a choice. */
+/**
+ * Warns only if no alarm notifies anyone. A user who has connected some of them, by whatever means, has made a choice.
+ */
 export function warnOfSilentAlarms(fence: Construct, alarms: readonly Alarm[]): void {
   warnAtSynth(
     fence,
@@ -23,7 +25,10 @@ export function warnOfSilentAlarms(fence: Construct, alarms: readonly Alarm[]): 
   );
 }
 
-/** Nothing is known of an imported queue. `idlefence doctor` checks the deployed one. */
+/**
+ * Warns of a queue with no dead-letter queue. An imported queue cannot be checked here, but `idlefence doctor` checks
+ * the deployed one.
+ */
 export function warnOfEndlessRetries(fence: Construct, queue: IQueue): void {
   const resource = queue.node.defaultChild as CfnResource | undefined;
   warnAtSynth(

@@ -1,4 +1,5 @@
-// Auto Scaling asks for capacity, and its event does not say how much of it an instance is.
+// Auto Scaling asks the policy for units of capacity, but its event does not give each instance's weight. So the
+// construct passes the group's weights to the policy.
 import { isDeepStrictEqual } from 'node:util';
 import type { CfnAutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';
 import type { Construct } from 'constructs';
@@ -19,7 +20,7 @@ function weightsIn(overrides: readonly Override[]): Weights {
 }
 
 /** The weights of the group's mixed instances policy. What `addOverride` does to them shows only at synth. */
-export function weightsOf(group: CfnAutoScalingGroup): Weights {
+export function readWeights(group: CfnAutoScalingGroup): Weights {
   const overrides: CfnAutoScalingGroup.LaunchTemplateOverridesProperty[] =
     group.stack.resolve(group.mixedInstancesPolicy)?.launchTemplate?.overrides ?? [];
   return weightsIn(overrides.map(({ instanceType, weightedCapacity }) => [instanceType, weightedCapacity]));

@@ -19,25 +19,29 @@ import { HOUR, SECOND } from '../../lib/core/timing.ts';
 import type { Safeguards } from './safeguards.ts';
 
 /** What the alarms and the dashboard look at. */
-export interface Watched {
-  readonly guards: Safeguards;
-  /** The policy's. */
+export interface Monitored {
+  readonly safeguards: Safeguards;
+  /** The alias of the policy's function. */
   readonly alias: IFunction;
   metric(name: string, options: MetricOptions): Metric;
 }
 
-export interface AlarmsProps extends Watched {
+export interface AlarmsProps extends Monitored {
   readonly actions?: readonly IAlarmAction[];
   readonly topic?: ITopic;
 }
 
-/** Half of Auto Scaling's 2 s. The policy gives up soon after. */
+/** A call is slow at half of Auto Scaling's 2 s. The policy gives up soon after. */
 export const SLOW_CALL_MS = SECOND;
 
-/** Of 5 minutes each: longer than an instance takes to boot, or a worker to restart. */
+/**
+ * An alarm takes this many periods of 5 minutes, which is longer than an instance takes to boot or a worker to restart.
+ */
 const PERIODS = 3;
 
-/** Doubt keeps instances, and so costs money. These make it seen. */
+/**
+ * idlefence keeps an instance whenever it is in doubt, which costs money. These alarms tell a person when that happens.
+ */
 export class Alarms extends Construct {
   readonly all: Alarm[] = [];
   readonly #props: AlarmsProps;
@@ -45,11 +49,11 @@ export class Alarms extends Construct {
   constructor(scope: Construct, id: string, props: AlarmsProps) {
     super(scope, id);
     this.#props = props;
-    const { guards, metric } = props;
+    const { safeguards, metric } = props;
     const add = (name: keyof typeof FLEET_METRICS, alarmDescription: string, threshold = 0): void => {
-      const watched = metric(FLEET_METRICS[name], { statistic: name === 'faults' ? Stats.MAXIMUM : Stats.MINIMUM });
-      const guard = name === 'missing' && { evaluationPeriods: 2, treatMissingData: TreatMissingData.BREACHING };
-      this.#add(FLEET_METRICS[name], watched, { alarmDescription, threshold, ...guard });
+      const monitored = metric(FLEET_METRICS[name], { statistic: name === 'faults' ? Stats.MAXIMUM : Stats.MINIMUM });
+      const onNoData = name === 'missing' && { evaluationPeriods: 2, treatMissingData: TreatMissingData.BREACHING };
+      this.#add(FLEET_METRICS[name], monitored, { alarmDescription, threshold, ...onNoData });
     };
     add(
       'missing',
@@ -63,18 +67,18 @@ export class Alarms extends Construct {
     add(
       'oldestJob',
       'A job has run for longer than longestJob, and may be hung. `idlefence status` names its instance.',
-      guards.longestJobMs / SECOND,
+      safeguards.longestJobMs / SECOND,
     );
-    const overdueSeconds = (guards.longestJobMs + HOUR) / SECOND;
+    const overdueSeconds = (safeguards.longestJobMs + HOUR) / SECOND;
     add('aboveDesired', 'The group has been above its desired capacity for longer than any job runs.', overdueSeconds);
-    if (guards.hook) {
+    if (safeguards.hook) {
       add(
         'overdue',
         "A terminating instance has waited too long for a job, which may be hung. The reconciler's hook-overdue lines name it.",
       );
       add('retained', 'An instance whose hook timed out is still running, and billed. `idlefence explain` says why.');
     }
-    if (guards.policy) this.#watchPolicy();
+    if (safeguards.policy) this.#watchPolicy();
   }
 
   #watchPolicy(): void {

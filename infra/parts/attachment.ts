@@ -4,7 +4,7 @@ import type { IConstruct } from 'constructs';
 import { checkAtSynth, refuse, rendered } from '../checks/synth.ts';
 import type { IdleFenceControlPlane } from '../control-plane.ts';
 
-/** Nothing that the group refers to needs these, so CloudFormation would delete them while jobs still run. */
+/** The group does not depend on resources of these types, so CloudFormation would delete them while jobs still run. */
 const NETWORK = new Set(
   [
     'NetworkAclEntry',
@@ -64,7 +64,10 @@ function follows(resource: CfnResource, group: CfnAutoScalingGroup): boolean {
   return awaited.some((other) => group.node.scopes.includes(other));
 }
 
-/** Makes the stack's routes, endpoints and rules come before the group and outlast it. Other stacks' do so anyway. */
+/**
+ * Has the stack's routes, endpoints and rules created before the group and deleted after it. Those of other stacks
+ * already are.
+ */
 export function dependOnNetwork(group: CfnAutoScalingGroup): void {
   Aspects.of(group.stack).add({
     visit(node: IConstruct): void {

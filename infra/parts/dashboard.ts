@@ -12,13 +12,13 @@ import type { Construct } from 'constructs';
 import { FLEET_METRICS, METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
 import { SECOND } from '../../lib/core/timing.ts';
 import { DEADLINE_MS } from '../../lib/policy/call.ts';
-import { SLOW_CALL_MS, type Watched } from './alarms.ts';
+import { type Monitored, SLOW_CALL_MS } from './alarms.ts';
 
 const FULL_WIDTH = 24;
 
 /** The alarms, then the fleet as the reconciler sees it, then the policy's calls. */
-export function dashboard(scope: Construct, id: string, watched: Watched, alarms: readonly Alarm[]): Dashboard {
-  const { guards, alias, metric } = watched;
+export function dashboard(scope: Construct, id: string, monitored: Monitored, alarms: readonly Alarm[]): Dashboard {
+  const { safeguards, alias, metric } = monitored;
   const by =
     (statistic: string) =>
     (...names: string[]): Metric[] =>
@@ -37,7 +37,7 @@ export function dashboard(scope: Construct, id: string, watched: Watched, alarms
   const fleet = [
     graph('Instances', means(busy, idle, cordoned, claimed, silent, unknown, orphaned), { stacked: true }),
     graph('The oldest running job, and time above desired capacity', peaks(oldestJob, aboveDesired), {
-      leftAnnotations: [{ value: guards.longestJobMs / SECOND, label: 'longestJob' }],
+      leftAnnotations: [{ value: safeguards.longestJobMs / SECOND, label: 'longestJob' }],
     }),
     graph('What needs a person', peaks(silent, unknown, orphaned, failing, overdue, retained, missing, faults)),
   ];
@@ -69,9 +69,9 @@ export function dashboard(scope: Construct, id: string, watched: Watched, alarms
     defaultInterval: Duration.hours(12),
     widgets: [
       [new AlarmStatusWidget({ title: 'Alarms', alarms: [...alarms], width: FULL_WIDTH })],
-      ...(guards.shadow ? [shadow] : []),
+      ...(safeguards.shadow ? [shadow] : []),
       fleet,
-      ...(guards.policy ? [policy] : []),
+      ...(safeguards.policy ? [policy] : []),
     ],
   });
 }

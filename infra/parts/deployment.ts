@@ -10,22 +10,22 @@ import type { DeploymentProperties } from '../../lib/custom-resources/deployment
 import { launchText, replacesInstances } from '../checks/group-checks.ts';
 import { resourcesIn } from '../checks/synth.ts';
 import { prebuiltFunction } from '../prebuilt-function.ts';
-import { groupsOf, madeBy } from './own-resources.ts';
+import { madeBy, stackGroups } from './own-resources.ts';
 import type { PolicyFunction } from './policy-function.ts';
 import type { Reconciler } from './reconciler.ts';
 import type { Safeguards } from './safeguards.ts';
 
 export interface DeploymentProps {
   readonly groupName: string;
-  readonly guards: Safeguards;
-  /** Absent where the table is not the fence's own. */
+  readonly safeguards: Safeguards;
+  /** The table, if this fence created it. */
   readonly table?: ITable;
   readonly policy: PolicyFunction;
   readonly reconciler: Reconciler;
   readonly logRetention?: RetentionDays;
 }
 
-const logicalIdOf = (construct: IConstruct): string => (construct.node.defaultChild as CfnResource).logicalId;
+const logicalIdFor = (construct: IConstruct): string => (construct.node.defaultChild as CfnResource).logicalId;
 
 /** The group that the name refers to, if this stack defines it. */
 function groupIn(stack: Stack, groupName: string): CfnAutoScalingGroup | undefined {
@@ -38,18 +38,24 @@ function groupIn(stack: Stack, groupName: string): CfnAutoScalingGroup | undefin
   );
 }
 
-/** It does not render the group, which would fix its lazy lists before the app has added to them. */
+/**
+ * Whether the user's group already retains instances. This avoids `rendered`, which would freeze the group's lazy lists
+ * before the app has added to them.
+ */
 function isRetaining(group: CfnAutoScalingGroup): boolean {
   return JSON.stringify(group.stack.resolve(group.instanceLifecyclePolicy) ?? {}).includes('"retain"');
 }
 
-/** What makes it safe to add, rename and remove a fence. It needs to know what is deployed, so it runs at deployment. */
+/**
+ * Custom resources that make it safe to add, rename and remove a fence. Their checks need to know what is deployed, so
+ * they cannot run at synth.
+ */
 export class Deployment extends Construct {
   readonly #handler: LambdaFunction;
 
   constructor(scope: Construct, id: string, props: DeploymentProps) {
     super(scope, id);
-    const { groupName, guards, table, policy, reconciler, logRetention } = props;
+    const { groupName, safeguards, table, policy, reconciler, logRetention } = props;
     const group = groupIn(Stack.of(this), groupName);
     const description = 'Refuses unsafe stack updates, and sets and takes back what the fence needs of its group';
     const options = { description, memorySize: 256, timeout: Duration.minutes(5) };
@@ -59,30 +65,33 @@ export class Deployment extends Construct {
 
     const namesTable = (text: string): boolean =>
       text.includes(envName('table')) ||
-      (table !== undefined && text.includes(Stack.of(this).resolve(logicalIdOf(table))));
+      (table !== undefined && text.includes(Stack.of(this).resolve(logicalIdFor(table))));
     const check = this.#add('Check', 'Custom::IdleFenceUpdateCheck', {
       ...(group ? { GroupLogicalId: group.logicalId } : { GroupName: groupName }),
-      KeptLogicalIds: [policy.permission.logicalId, ...(table ? [logicalIdOf(table)] : [])],
+      KeptLogicalIds: [policy.permission.logicalId, ...(table ? [logicalIdFor(table)] : [])],
       ReplacesInstances: Lazy.uncachedString({
         produce: () => `${group !== undefined && replacesInstances(group) && namesTable(launchText(group))}`,
       }),
     });
     // If the check fails, these are left untouched, and so is a group that waits for the permission.
     for (const part of [table, policy.permission, reconciler]) part?.node.addDependency(check);
-    if (guards.shadow) return;
+    if (safeguards.shadow) return;
 
     const removal = this.#add('PolicyRemoval', 'Custom::IdleFencePolicyRemoval', {
       GroupName: groupName,
       GroupLogicalId: group?.logicalId,
       AliasArn: policy.alias.functionArn,
-      AliasLogicalId: logicalIdOf(policy.alias),
+      AliasLogicalId: logicalIdFor(policy.alias),
     });
     // A removal that is refused must leave the whole fence working.
     removal.node.addDependency(policy.permission, reconciler);
-    if (guards.hook?.retains) this.#retain(groupName, group, reconciler);
+    if (safeguards.hook?.retains) this.#retain(groupName, group, reconciler);
   }
 
-  /** Retention that the group had before the fence is the user's: it stays when the fence goes, and so does what it retains. */
+  /**
+   * Has the group retain an instance whose hook times out. If the user had already set that, it stays when the fence is
+   * removed, and the reconciler leaves retained instances alone.
+   */
   #retain(groupName: string, group: CfnAutoScalingGroup | undefined, reconciler: Reconciler): void {
     const keepRetained = envName('keepRetained');
     if (group && isRetaining(group)) {
@@ -112,7 +121,7 @@ export class Deployment extends Construct {
     });
   }
 
-  /** None refers to a group of this stack, which waits for the check. */
+  /** The function's permissions. None may refer to a group of this stack, because that group waits for the check. */
   #statements(groupName: string, group: CfnAutoScalingGroup | undefined): PolicyStatementProps[] {
     const stack = Stack.of(this);
     const named = stack.formatArn({
@@ -133,8 +142,8 @@ export class Deployment extends Construct {
         ),
         resources: ['*'],
       },
-      // In shadow mode too, since the deploy that turns it on takes the retention back.
-      { actions: ['autoscaling:UpdateAutoScalingGroup'], ...(group ? groupsOf(stack) : { resources: [named] }) },
+      // Shadow mode needs this too, since the deploy that turns it on undoes the retention.
+      { actions: ['autoscaling:UpdateAutoScalingGroup'], ...(group ? stackGroups(stack) : { resources: [named] }) },
     ];
   }
 }

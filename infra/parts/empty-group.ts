@@ -7,13 +7,13 @@ import { Construct } from 'constructs';
 import { SECOND } from '../../lib/core/timing.ts';
 import { type DrainProperties, LONGEST_WAIT_MS } from '../../lib/custom-resources/empty-group.ts';
 import { prebuiltFunction } from '../prebuilt-function.ts';
-import { groupsOf } from './own-resources.ts';
+import { stackGroups } from './own-resources.ts';
 import { grantSwap } from './records-table.ts';
 
-export interface DrainProps {
+export interface EmptyGroupProps {
   readonly group: CfnAutoScalingGroup;
   readonly table: ITable;
-  readonly patienceMs: number;
+  readonly totalWaitMs: number;
   readonly logRetention?: RetentionDays;
 }
 
@@ -21,8 +21,8 @@ export interface DrainProps {
  * Empties the group before CloudFormation deletes it. CloudFormation waits about an hour for one resource, so a longer
  * wait is a chain of them. They are deleted from the last to the first, and only the first fails if jobs still run.
  */
-export class Drain extends Construct {
-  constructor(scope: Construct, id: string, { group, table, patienceMs, logRetention }: DrainProps) {
+export class EmptyGroup extends Construct {
+  constructor(scope: Construct, id: string, { group, table, totalWaitMs, logRetention }: EmptyGroupProps) {
     super(scope, id);
     const { stack } = group;
     const description = 'Lets running jobs finish before the Auto Scaling group is deleted';
@@ -46,17 +46,17 @@ export class Drain extends Construct {
           'autoscaling:RecordLifecycleActionHeartbeat',
           'autoscaling:CompleteLifecycleAction',
         ],
-        ...groupsOf(stack),
+        ...stackGroups(stack),
       },
     ];
     for (const statement of statements) handler.addToRolePolicy(new PolicyStatement(statement));
-    // A policy of its own, since the function waits for its role's default one.
+    // This needs its own policy. The function depends on its role's default policy, which therefore cannot name it.
     let previous: Construct = new Policy(this, 'CallItself', {
       roles: handler.role && [handler.role],
       statements: [new PolicyStatement({ actions: ['lambda:InvokeFunction'], resources: [handler.functionArn] })],
     });
 
-    const waits = Math.ceil(patienceMs / LONGEST_WAIT_MS);
+    const waits = Math.ceil(totalWaitMs / LONGEST_WAIT_MS);
     for (let position = 1; position <= waits; position++) {
       const wait = new CustomResource(this, `Wait${position}`, {
         resourceType: 'Custom::IdleFenceDrain',
@@ -65,7 +65,7 @@ export class Drain extends Construct {
           GroupName: group.ref,
           GroupLogicalId: group.logicalId,
           TableName: table.tableName,
-          WaitSeconds: String(Math.ceil(patienceMs / waits / SECOND)),
+          WaitSeconds: String(Math.ceil(totalWaitMs / waits / SECOND)),
           Afterwards: position === 1 ? 'fail' : 'wait',
         } satisfies DrainProperties,
       });

@@ -3,7 +3,10 @@ import { type CfnResource, Names } from 'aws-cdk-lib';
 import { Construct } from 'constructs';
 import { refuse, resourcesIn } from '../checks/synth.ts';
 
-/** The table that the workers use, the hook, whose name is taken, and the function that the group names. */
+/**
+ * The resources that keep their ids: the table, which workers use; the hook, whose name cannot be taken twice; and the
+ * function that the group names.
+ */
 const KEPT = /^(Table\/Resource|Reconciler\/Hook|Policy\/(Permission|Function\/(IdleFenceAlias\/)?Resource))$/;
 
 /** The logical id that the CDK gives a resource at this path in a stack. */
@@ -19,8 +22,8 @@ export function keepLogicalIds(fence: Construct, formerPath: string): void {
       "formerPath must be the fence's former path without the stack's name, such as 'Fence' or 'Video/Fence'.",
     );
   }
-  const pathOf = (resource: CfnResource): string => resource.node.path.slice(fence.node.path.length + 1);
-  for (const resource of resourcesIn(fence).filter((one) => KEPT.test(pathOf(one)))) {
-    resource.overrideLogicalId(logicalIdAt(`${formerPath}/${pathOf(resource)}`.split('/')));
+  const relativePath = (resource: CfnResource): string => resource.node.path.slice(fence.node.path.length + 1);
+  for (const resource of resourcesIn(fence).filter((one) => KEPT.test(relativePath(one)))) {
+    resource.overrideLogicalId(logicalIdAt(`${formerPath}/${relativePath(resource)}`.split('/')));
   }
 }

@@ -11,5 +11,8 @@ export function madeBy(stack: Stack, service: string, resource: string): Confine
   };
 }
 
-/** By tag, since a group that is being replaced no longer has the name that the template refers to. */
-export const groupsOf = (stack: Stack): Confinement => madeBy(stack, 'autoscaling', 'autoScalingGroup:*');
+/**
+ * Selects the stack's groups by tag, since a group that is being replaced no longer has the name that the template
+ * refers to.
+ */
+export const stackGroups = (stack: Stack): Confinement => madeBy(stack, 'autoscaling', 'autoScalingGroup:*');

@@ -28,7 +28,7 @@ export interface PolicyFunctionProps {
 
 /** Auto Scaling makes up to three overlapping attempts, and waits 2 s for each. */
 const ATTEMPTS = 3;
-const PATIENCE_SECONDS = 2;
+const DEADLINE_SECONDS = 2;
 const ALIAS_ID = 'IdleFenceAlias';
 
 function checkOwnHandler(scope: Construct, handler: LambdaFunction, props: PolicyFunctionProps): void {
@@ -40,12 +40,12 @@ function checkOwnHandler(scope: Construct, handler: LambdaFunction, props: Polic
     refuse(scope, `The handler ${handler.node.path} serves another fence. Give each fence a function of its own.`);
   }
   if (props.architecture) refuse(scope, 'architecture is for the prebuilt function. Set it on the handler instead.');
-  const { timeout = PATIENCE_SECONDS, reservedConcurrentExecutions = ATTEMPTS } = handler.stack.resolve({
+  const { timeout = DEADLINE_SECONDS, reservedConcurrentExecutions = ATTEMPTS } = handler.stack.resolve({
     timeout: resource.timeout,
     reservedConcurrentExecutions: resource.reservedConcurrentExecutions,
   });
-  if (timeout < PATIENCE_SECONDS) {
-    refuse(scope, `The handler would time out before Auto Scaling does. Give it ${PATIENCE_SECONDS} seconds or more.`);
+  if (timeout < DEADLINE_SECONDS) {
+    refuse(scope, `The handler would time out before Auto Scaling does. Give it ${DEADLINE_SECONDS} seconds or more.`);
   }
   if (reservedConcurrentExecutions < ATTEMPTS) {
     refuse(scope, `Auto Scaling's calls overlap. Reserve ${ATTEMPTS} or more executions for the handler, or none.`);

@@ -5,11 +5,11 @@ import { checkAtSynth, checked, refuse, rendered } from '../checks/synth.ts';
 
 /** Lambda measures the variables as one JSON object. */
 const LARGEST_ENVIRONMENT_BYTES = 4096;
-/** For a value that is known only at deployment, such as the table's name. */
+/** Stands in for a value that is known only at deployment, such as the table's name. */
 const LATE_VALUE = 'x'.repeat(128);
 const TWO_SOURCES = `The fence sets ${POLICY_VARIABLE} from its props. Remove it from the handler's environment.`;
 
-function problemOf(resource: CfnFunction, value: string): string | false {
+function environmentProblem(resource: CfnFunction, value: string): string | false {
   const { Variables = {} } = (rendered(resource).Properties?.Environment ?? {}) as {
     Variables?: Record<string, unknown>;
   };
@@ -35,5 +35,5 @@ export function setPolicyVariable(scope: Construct, handler: LambdaFunction, pro
   const resource = handler.node.defaultChild as CfnFunction;
   if (resource.stack.resolve(resource.environment)?.variables?.[POLICY_VARIABLE]) refuse(scope, TWO_SOURCES);
   handler.addEnvironment(POLICY_VARIABLE, value);
-  checkAtSynth(scope, () => problemOf(resource, value));
+  checkAtSynth(scope, () => environmentProblem(resource, value));
 }

@@ -21,12 +21,12 @@ export interface ReconcilerProps {
   readonly groupName: string;
   readonly table: ITable;
   readonly aliasArn: string;
-  readonly guards: Safeguards;
+  readonly safeguards: Safeguards;
   readonly architecture?: Architecture;
   readonly logRetention?: RetentionDays;
 }
 
-/** More than all the steps of a pass may take together. */
+/** The timeout is longer than all the steps of a pass may take together. */
 const TIMEOUT = Duration.minutes(6);
 
 /** The reconciler's function, its schedule, and the termination hook whose notices it takes. */
@@ -35,23 +35,23 @@ export class Reconciler extends Construct {
 
   constructor(scope: Construct, id: string, props: ReconcilerProps) {
     super(scope, id);
-    const { groupName, table, guards, architecture, logRetention } = props;
+    const { groupName, table, safeguards, architecture, logRetention } = props;
     const settings = {
       table: table.tableName,
       group: groupName,
-      longestJob: `${Math.max(1, guards.longestJobMs / SECOND)}s`,
-      aliasArn: guards.policy && props.aliasArn,
-      hook: guards.hook && HOOK,
-      centralProtection: guards.protection && 'true',
-      giveUpAfter: guards.giveUpAfter ?? DEFAULT_GIVE_UP_AFTER,
-      workerInstalled: String(guards.workerInstalled),
-      shadow: guards.shadow && 'true',
+      longestJob: `${Math.max(1, safeguards.longestJobMs / SECOND)}s`,
+      aliasArn: safeguards.policy && props.aliasArn,
+      hook: safeguards.hook && HOOK,
+      centralProtection: safeguards.protection && 'true',
+      giveUpAfter: safeguards.giveUpAfter ?? DEFAULT_GIVE_UP_AFTER,
+      workerInstalled: String(safeguards.workerInstalled),
+      shadow: safeguards.shadow && 'true',
     };
     const environment = Object.fromEntries(
       Object.entries(settings).flatMap(([name, value]) => (value ? [[envName(name), value]] : [])),
     );
     const description = 'Serves the termination hook, sets scale-in protection and watches the fleet';
-    // A pass that failed or is late is not worth making: the next is a minute away.
+    // A pass that failed or is late is not retried, since the next is a minute away.
     const once = { retryAttempts: 0, maxEventAge: Duration.millis(PASS_MS) };
     const options = { description, environment, architecture, memorySize: 1024, timeout: TIMEOUT, ...once };
     this.function = prebuiltFunction(this, 'reconciler', options, logRetention);
@@ -60,10 +60,10 @@ export class Reconciler extends Construct {
       schedule: Schedule.rate(Duration.millis(PASS_MS)),
       targets: [new FunctionTarget(this.function, once)],
     });
-    if (guards.hook) this.#addHook(groupName, guards.hook);
+    if (safeguards.hook) this.#addHook(groupName, safeguards.hook);
   }
 
-  #grant({ groupName, table, guards: { hook, protection, shadow } }: ReconcilerProps): void {
+  #grant({ groupName, table, safeguards: { hook, protection, shadow } }: ReconcilerProps): void {
     grantSwap(table, this.function);
     grantList(table, this.function);
     const allow = (resource: string, ...given: unknown[]): void => {
@@ -94,7 +94,7 @@ export class Reconciler extends Construct {
   }
 
   #addHook(groupName: string, { timeoutMs, retains }: NonNullable<Safeguards['hook']>): void {
-    // No dead-letter queue: the schedule finds every instance whose notice was lost.
+    // The notices need no dead-letter queue, because the scheduled pass finds every instance whose notice was lost.
     const notices = new Queue(this, 'Notices', {
       encryption: QueueEncryption.SQS_MANAGED,
       enforceSSL: true,
@@ -109,7 +109,7 @@ export class Reconciler extends Construct {
       },
       targets: [new SqsQueue(notices)],
     });
-    // So that a mass scale-in is a few calls, which do not fight over Auto Scaling's rate limit.
+    // Batching turns a mass scale-in into a few invocations, which do not compete for Auto Scaling's rate limit.
     const batching = { batchSize: 500, maxBatchingWindow: Duration.seconds(5), maxConcurrency: 2 };
     this.function.addEventSource(new SqsEventSource(notices, batching));
 

@@ -23,7 +23,7 @@ export function recordsTable(scope: Construct, id: string): Table {
   return table;
 }
 
-/** The store's `get` and `swap`. */
+/** Grants what the store's `get` and `swap` need. */
 export function grantSwap(
   table: ITable,
   grantee: IGrantable,
@@ -34,7 +34,7 @@ export function grantSwap(
   return Grant.addToPrincipal({ grantee, actions, resourceArns: [table.tableArn], conditions });
 }
 
-/** The store's `list`. */
+/** Grants what the store's `list` needs. */
 export function grantList(table: ITable, grantee: IGrantable): Grant {
   const resourceArns = [`${table.tableArn}/index/${TABLE.index.name}`];
   return Grant.addToPrincipal({ grantee, actions: ['dynamodb:Query'], resourceArns });

@@ -1,4 +1,5 @@
-// The props of the hook, the protection and the reconciler, and what synth refuses of them.
+// The safeguards are the termination policy, the termination hook and central protection. This file has their props,
+// and checks them.
 import type { Duration } from 'aws-cdk-lib';
 import type { IAlarmAction } from 'aws-cdk-lib/aws-cloudwatch';
 import type { ITopic } from 'aws-cdk-lib/aws-sns';
@@ -18,7 +19,7 @@ export interface TerminationHookProps {
 export interface GuardProps {
   /** How long the group's deletion waits for a job before it fails, up to 48 hours. @default worker.jobTimeout, or 12 hours */
   readonly longestJob?: Duration;
-  /** `false` leaves the group's one place for a Lambda termination policy alone. @default true */
+  /** A group can have only one Lambda termination policy. `false` leaves that place free for another. @default true */
   readonly terminationPolicy?: boolean;
   /** The lifecycle hook that lets jobs finish when the policy is not asked. @default on */
   readonly terminationHook?: boolean | TerminationHookProps;
@@ -34,7 +35,7 @@ export interface GuardProps {
   readonly workerInstalled?: boolean;
   /** For a first roll-out: leaves the group as it is, and counts the jobs that terminations kill. @default false */
   readonly shadow?: boolean;
-  /** Told when an alarm goes off, and when it is over. @default none */
+  /** A topic that is notified when an alarm is raised, and when it is over. @default none */
   readonly alarmTopic?: ITopic;
   /** A CloudWatch dashboard of the fleet, the policy and the alarms. @default true */
   readonly dashboard?: boolean;
@@ -47,7 +48,7 @@ export interface Safeguards {
   readonly policy: boolean;
   readonly hook?: { readonly timeoutMs: number; readonly retains: boolean };
   readonly protection: boolean;
-  /** A duration with its unit, or `never`. Absent for the reconciler's default. */
+  /** A duration with its unit, or `never`. It is absent for the reconciler's default. */
   readonly giveUpAfter?: string;
   /** Whether every instance was launched to run our worker, so that one with no record is broken rather than unknown. */
   readonly workerInstalled: boolean;
@@ -56,10 +57,10 @@ export interface Safeguards {
 
 const DEFAULT_JOB_MS = 12 * HOUR;
 const LONGEST_JOB_MS = 48 * HOUR;
-/** Its cap is all of AWS's 48 hours. */
+/** A hook can last 100 timeouts, so this default reaches AWS's limit of 48 hours. */
 const DEFAULT_TIMEOUT_MS = 30 * MINUTE;
 
-function longestJobOf(scope: Construct, longestJob: Duration | undefined, jobTimeout: Duration | undefined): number {
+function readLongestJob(scope: Construct, longestJob: Duration | undefined, jobTimeout: Duration | undefined): number {
   const limitMs = jobTimeout && Math.min(millisecondsOf(scope, 'worker.jobTimeout', jobTimeout), LONGEST_JOB_MS);
   if (longestJob === undefined) return limitMs ?? DEFAULT_JOB_MS;
   const givenMs = millisecondsOf(scope, 'longestJob', longestJob);
@@ -70,7 +71,7 @@ function longestJobOf(scope: Construct, longestJob: Duration | undefined, jobTim
   return givenMs;
 }
 
-function hookOf(
+function readHook(
   scope: Construct,
   { timeout, retainOnAbandon = true }: TerminationHookProps,
   jobMs: number,
@@ -89,7 +90,7 @@ function hookOf(
   return { timeoutMs, retains: retainOnAbandon };
 }
 
-function giveUpAfterOf(scope: Construct, given: GuardProps['giveUpAfter']): string | undefined {
+function readGiveUpAfter(scope: Construct, given: GuardProps['giveUpAfter']): string | undefined {
   if (given === undefined) return undefined;
   if (given === false) return 'never';
   const duration = `${millisecondsOf(scope, 'giveUpAfter', given) / SECOND}s`;
@@ -97,7 +98,7 @@ function giveUpAfterOf(scope: Construct, given: GuardProps['giveUpAfter']): stri
   return duration;
 }
 
-export function guardsOf(scope: Construct, props: GuardProps, jobTimeout?: Duration): Safeguards {
+export function readSafeguards(scope: Construct, props: GuardProps, jobTimeout?: Duration): Safeguards {
   const { terminationPolicy: policy = true, terminationHook = true, centralProtection: protection = false } = props;
   if (!policy && !terminationHook && !protection) {
     refuse(
@@ -105,11 +106,11 @@ export function guardsOf(scope: Construct, props: GuardProps, jobTimeout?: Durat
       'Nothing would keep a busy instance. Turn on terminationPolicy, terminationHook or centralProtection.',
     );
   }
-  const longestJobMs = longestJobOf(scope, props.longestJob, jobTimeout);
+  const longestJobMs = readLongestJob(scope, props.longestJob, jobTimeout);
   const hook = terminationHook
-    ? hookOf(scope, terminationHook === true ? {} : terminationHook, longestJobMs)
+    ? readHook(scope, terminationHook === true ? {} : terminationHook, longestJobMs)
     : undefined;
-  const giveUpAfter = giveUpAfterOf(scope, props.giveUpAfter);
+  const giveUpAfter = readGiveUpAfter(scope, props.giveUpAfter);
   if (props.shadow) return { longestJobMs, policy: false, protection: false, workerInstalled: false, shadow: true };
   return { longestJobMs, policy, hook, protection, giveUpAfter, workerInstalled: props.workerInstalled ?? false };
 }

@@ -10,7 +10,7 @@ import {
 import { refuse } from '../checks/synth.ts';
 import { prebuiltFunction } from '../prebuilt-function.ts';
 
-/** What is left of the 64 characters of a role's name. */
+/** A suffix can have what is left of the 64 characters of a role's name. */
 const SUFFIX = /^[\w+=,.@-]{1,35}$/;
 
 /**
@@ -29,17 +29,17 @@ export class ServiceRole extends Construct {
           "role's name: 1 to 35 letters, digits and _+=,.@-",
       );
     }
-    const arnOf = (resourceName: string): string =>
+    const iamArn = (resourceName: string): string =>
       Stack.of(this).formatArn({ service: 'iam', region: '', resource: 'role', resourceName });
-    this.roleArn = arnOf(`aws-service-role/${SCALING_SERVICE}/${serviceRoleName(suffix)}`);
+    this.roleArn = iamArn(`aws-service-role/${SCALING_SERVICE}/${serviceRoleName(suffix)}`);
 
     const description = "Creates Auto Scaling's service-linked role if the account lacks it";
     const handler = prebuiltFunction(this, 'service-role', { description, timeout: Duration.minutes(3) }, logRetention);
     handler.addToRolePolicy(
       new PolicyStatement({ actions: ['iam:CreateServiceLinkedRole'], resources: [this.roleArn] }),
     );
-    // IAM knows no path for a role that does not exist.
-    const names = [this.roleArn, arnOf(serviceRoleName(suffix))];
+    // IAM authorizes `GetRole` on a missing role by an ARN without its path.
+    const names = [this.roleArn, iamArn(serviceRoleName(suffix))];
     handler.addToRolePolicy(new PolicyStatement({ actions: ['iam:GetRole'], resources: names }));
     new CustomResource(this, 'Ensure', {
       resourceType: 'Custom::IdleFenceServiceRole',

@@ -52,7 +52,8 @@ export function grantRecords(scope: Construct, table: ITable, grantee: IGrantabl
 }
 
 export function grantQueue(queue: IQueue, grantee: IGrantable): Grant {
-  // A worker sends a message anew to save it a receive, or to continue a long job. A FIFO queue's order rules that out.
+  // A worker sends a copy of a message to keep it out of the dead-letter queue, or to continue a long job. In a FIFO
+  // queue that would break the order.
   const resends = !queue.fifo;
   queue.encryptionMasterKey?.grant(grantee, 'kms:Decrypt', ...(resends ? ['kms:GenerateDataKey'] : []));
   return queue.grant(

@@ -18,14 +18,20 @@ function watches(alarm: MetricAlarm, group: string): boolean {
   );
 }
 
-/** A rule names an alarm by its name or its ARN, with or without quotes: `ALARM("name") OR ALARM(arn)`. */
+/**
+ * Returns the alarms in a composite alarm's rule. A rule gives a name or an ARN, with or without quotes: `ALARM("name")
+ * OR ALARM(arn)`.
+ */
 function alarmsIn({ AlarmRule = '' }: CompositeAlarm): string[] {
   return [...AlarmRule.matchAll(/\bALARM\(\s*(?:"([^"]*)"|([^\s)]+))\s*\)/g)].map(
     ([, quoted, bare]) => quoted ?? bare ?? '',
   );
 }
 
-/** The alarms on a group's idlefence metrics. CloudWatch finds those on metric math by no filter, so all are listed. */
+/**
+ * Finds the alarms on a group's idlefence metrics. It lists all alarms, because no filter finds those that use metric
+ * math.
+ */
 export function describeAlarms(group: string): Promise<AlarmFacts[]> {
   const client = new CloudWatchClient(connections());
   return call('cloudwatch:DescribeAlarms', MINUTE, async (options) => {

@@ -5,12 +5,15 @@ import type { Duplex } from 'node:stream';
 import { SECOND } from '../core/timing.ts';
 import { lookup } from './lookup.ts';
 
-/** Longer than the pause between two policy calls or two heartbeats, and well under the minute that AWS allows. */
-const LONGEST_IDLE_MS = 30 * SECOND;
-/** The SDK's own default. */
-const MOST_CONNECTIONS = 50;
+/**
+ * An idle connection is kept through the pause between two policy calls or heartbeats, and closed well before AWS
+ * closes it at a minute.
+ */
+const MAX_IDLE_MS = 30 * SECOND;
+/** This is the SDK's own default. */
+const MAX_CONNECTIONS = 50;
 
-/** What Node's agents have, and its types leave out. */
+/** Node's agents have these methods, but its types leave them out. */
 interface NodeAgent extends HttpAgent {
   addRequest(request: ClientRequest, options: object): void;
   createConnection(options: object, done: (error: Error | null, socket: Duplex) => void): Duplex;
@@ -21,7 +24,10 @@ type AgentClass = new (options: AgentOptions & { readonly proxyEnv?: object }) =
 /** Extends one of Node's agents, so that it sends no request on a connection that has probably died. */
 const dropsDeadConnections = (Agent: AgentClass): AgentClass =>
   class extends Agent {
-    /** By the wall clock, since timers do not run in a frozen Lambda, and the monotonic clock stops in hibernation. */
+    /**
+     * When each connection became idle. This is wall-clock time, because timers do not run in a frozen Lambda and the
+     * monotonic clock stops in hibernation.
+     */
     readonly #idleSince = new WeakMap<Duplex, number>();
     /** The reused connections that have yet to answer, and when each was taken from the idle ones. */
     readonly #unanswered = new Map<Duplex, number>();
@@ -46,8 +52,9 @@ const dropsDeadConnections = (Agent: AgentClass): AgentClass =>
     }
 
     override addRequest(request: ClientRequest, options: object): void {
-      this.#closeIdleSince(Date.now() - LONGEST_IDLE_MS);
-      // Connections die together. Without this, each retry would wait out its timeout on the next dead one.
+      this.#closeIdleSince(Date.now() - MAX_IDLE_MS);
+      // If a reused connection died without an answer, those that were idle with it have probably died too. They are
+      // closed here, or each retry would wait out its timeout on the next one.
       for (const [socket, reusedAt] of this.#unanswered) {
         if (!socket.destroyed) continue;
         this.#unanswered.delete(socket);
@@ -58,7 +65,8 @@ const dropsDeadConnections = (Agent: AgentClass): AgentClass =>
 
     #closeIdleSince(time: number): void {
       for (const sockets of Object.values(this.freeSockets)) {
-        // The longest idle come first. Node passes over closed ones only at the start of the list.
+        // The list starts with the longest idle. Node skips closed connections only at its start, so we close from
+        // there.
         for (const socket of sockets ?? []) {
           if ((this.#idleSince.get(socket) ?? 0) > time) break;
           socket.destroy();
@@ -71,12 +79,12 @@ const TlsAgent = dropsDeadConnections(https.Agent as unknown as AgentClass);
 // The base class is node:http's Agent. An ES import of that module would load `fetch` too, at every cold start.
 const PlainAgent = dropsDeadConnections(Object.getPrototypeOf(https.Agent));
 
-function agentOf(Agent: AgentClass, maxSockets: number): HttpAgent {
+function createAgent(Agent: AgentClass, maxSockets: number): HttpAgent {
   // Node's global agent has this option only if Node was told to use the environment's proxy. In Node 22 its value is
   // a copy from start-up, which lacks the exception that a local fleet adds to NO_PROXY.
   const proxyEnv = Reflect.get(https.globalAgent.options, 'proxyEnv') ? process.env : undefined;
   // The timeout closes idle connections, and ends the wait for a proxy's tunnel. It does not end a request.
-  const agent = new Agent({ keepAlive: true, maxSockets, timeout: LONGEST_IDLE_MS, lookup, proxyEnv });
+  const agent = new Agent({ keepAlive: true, maxSockets, timeout: MAX_IDLE_MS, lookup, proxyEnv });
   // Node has no public option for how the proxy's own name is looked up.
   for (const key of Object.getOwnPropertySymbols(agent)) {
     const toProxy = Reflect.get(agent, key)?.proxyConnectionOptions;
@@ -92,7 +100,10 @@ interface Connections {
 }
 
 /** The settings that give one SDK client its connections. Every client is made with them. */
-export function connections(maxSockets = MOST_CONNECTIONS): Connections {
-  const requestHandler = { httpAgent: agentOf(PlainAgent, maxSockets), httpsAgent: agentOf(TlsAgent, maxSockets) };
+export function connections(maxSockets = MAX_CONNECTIONS): Connections {
+  const requestHandler = {
+    httpAgent: createAgent(PlainAgent, maxSockets),
+    httpsAgent: createAgent(TlsAgent, maxSockets),
+  };
   return { requestHandler, clientConfig: { requestHandler } };
 }

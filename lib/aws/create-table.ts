@@ -20,7 +20,7 @@ import { call, doneUnless } from './faults.ts';
 export interface TableOutcome {
   readonly table: string;
   readonly created: boolean;
-  /** `unsupported` comes from a local stand-in for DynamoDB. */
+  /** TTL is `unsupported` only in an emulator of DynamoDB. */
   readonly ttl: 'enabled' | 'unsupported';
 }
 
@@ -33,7 +33,7 @@ const INDEX_KEYS: KeySchemaElement[] = [
 
 const keyNames = (keys: KeySchemaElement[] = []): string => keys.map((key) => key.AttributeName).join(', ');
 
-function keysOf(description: TableDescription | undefined): TableFacts {
+function describeKeys(description: TableDescription | undefined): TableFacts {
   const index = description?.GlobalSecondaryIndexes?.find(
     ({ IndexName, KeySchema }) => IndexName === TABLE.index.name && keyNames(KeySchema) === keyNames(INDEX_KEYS),
   );
@@ -55,7 +55,7 @@ export async function describeTable(
     client.send(new DescribeTimeToLiveCommand(named), options),
   );
   const { AttributeName, TimeToLiveStatus = '' } = TimeToLiveDescription ?? {};
-  return { ...keysOf(Table), ttlAttribute: TimeToLiveStatus.startsWith('ENABL') ? AttributeName : undefined };
+  return { ...describeKeys(Table), ttlAttribute: TimeToLiveStatus.startsWith('ENABL') ? AttributeName : undefined };
 }
 
 /** Creates the table, or checks the one that is there. Safe to repeat. */

@@ -12,7 +12,7 @@ export function resourceServices(): ResourceServices {
     log: lambdaTelemetry().log,
     reply: (url, response) =>
       call('Answering CloudFormation', REQUEST_TIMEOUT_MS, async ({ abortSignal }) => {
-        // Bytes, since the URL is signed for no content type and text would be given one.
+        // The body is sent as bytes, because `fetch` would give text a content type and the URL is signed for none.
         const body = new TextEncoder().encode(JSON.stringify(response));
         // A connection that is kept for the next call would die while the function is frozen.
         const headers = { connection: 'close' };

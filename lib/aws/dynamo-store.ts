@@ -24,8 +24,8 @@ export interface DynamoStoreOptions {
   readonly client?: DynamoDBClientConfig;
 }
 
-const keyOf = (arn: string): Item => ({ [TABLE.key]: { S: arn } });
-const arnOf = (item: Item): string => item[TABLE.key]?.S ?? '';
+const toKey = (arn: string): Item => ({ [TABLE.key]: { S: arn } });
+const readArn = (item: Item): string => item[TABLE.key]?.S ?? '';
 
 function decode(item: Item): Reading {
   try {
@@ -39,19 +39,19 @@ const conditionHeld = (write: Promise<unknown>): Promise<boolean> =>
   doneUnless('ConditionalCheckFailedException', write);
 
 export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOptions): Store {
-  // Rule 3: callers retry, because each attempt must be built from their state at that moment.
+  // Rule 3: the SDK must not retry. Callers do, and build each attempt from their state at that moment.
   const client = new DynamoDBClient({ ...connections(), ...config, maxAttempts: 1 });
   const on = (action: string): string => `dynamodb:${action} on table ${table}`;
 
   return {
     async get(arns, signal) {
       const command = new BatchGetItemCommand({
-        RequestItems: { [table]: { Keys: arns.map(keyOf), ConsistentRead: true } },
+        RequestItems: { [table]: { Keys: arns.map(toKey), ConsistentRead: true } },
       });
       const reply = await call(on('BatchGetItem'), timeoutMs, (options) => client.send(command, options), signal);
       const found = Object.values(reply.Responses ?? {}).flat();
-      const items = new Map(found.map((item) => [arnOf(item), item]));
-      const skipped = new Set(Object.values(reply.UnprocessedKeys ?? {}).flatMap(({ Keys = [] }) => Keys.map(arnOf)));
+      const items = new Map(found.map((item) => [readArn(item), item]));
+      const skipped = new Set(Object.values(reply.UnprocessedKeys ?? {}).flatMap(({ Keys = [] }) => Keys.map(readArn)));
       return arns.map((arn) => {
         const item = items.get(arn);
         return item ? decode(item) : { kind: skipped.has(arn) ? 'unprocessed' : 'absent' };
@@ -79,7 +79,7 @@ export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOpt
     remove(arn, expected, signal) {
       const command = new DeleteItemCommand({
         TableName: table,
-        Key: keyOf(arn),
+        Key: toKey(arn),
         ConditionExpression: 'attribute_not_exists(#key) OR revision = :expected',
         ExpressionAttributeNames: { '#key': TABLE.key },
         ExpressionAttributeValues: { ':expected': { S: expected } },
@@ -100,7 +100,7 @@ export function dynamoStore({ table, timeoutMs, client: config }: DynamoStoreOpt
       });
       const reply = await call(on('Query'), timeoutMs, (options) => client.send(command, options), signal);
       return {
-        entries: (reply.Items ?? []).map((item) => ({ arn: arnOf(item), position: item[sortKey]?.S ?? '' })),
+        entries: (reply.Items ?? []).map((item) => ({ arn: readArn(item), position: item[sortKey]?.S ?? '' })),
         more: reply.LastEvaluatedKey !== undefined,
       };
     },

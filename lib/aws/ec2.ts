@@ -8,13 +8,13 @@ const TIMEOUT_MS = 20 * SECOND;
 
 export function ec2(config: EC2ClientConfig = {}): Ec2 {
   const client = new EC2Client({ ...connections(), ...config });
-  const describe = <Fact>(ids: readonly string[], factOf: (instance: Instance) => Fact): Promise<Map<string, Fact>> =>
+  const describe = <Fact>(ids: readonly string[], pick: (instance: Instance) => Fact): Promise<Map<string, Fact>> =>
     call('ec2:DescribeInstances', TIMEOUT_MS, async (options) => {
-      // As a filter, since one unknown id among `InstanceIds` fails the whole call.
+      // The ids are given as a filter, because one unknown id in `InstanceIds` would fail the whole call.
       const input = { Filters: [{ Name: 'instance-id', Values: [...ids] }] };
       const pages = await Array.fromAsync(paginateDescribeInstances({ client }, input, options));
       const instances = pages.flatMap((page) => page.Reservations ?? []).flatMap((one) => one.Instances ?? []);
-      return new Map(instances.map((instance) => [instance.InstanceId ?? '', factOf(instance)]));
+      return new Map(instances.map((instance) => [instance.InstanceId ?? '', pick(instance)]));
     });
   return {
     states: (ids) => describe(ids, ({ State }) => State?.Name ?? ''),

@@ -1,3 +1,4 @@
+// Gives each SDK call a deadline, and turns its errors into `ServiceError`s, which say whether a retry can help.
 import { ServiceError, type ServiceFault, wholeMessageOf } from '../core/errors.ts';
 
 const DENIED =
@@ -7,26 +8,30 @@ const INVALID = /Validation|InvalidParameter|InvalidAddress|InvalidMessageConten
 /** When a proxy refuses a tunnel, Node's error quotes the proxy's URL, with its user name and password. */
 const LOGIN_IN_URL = /:\/\/[^\s/]*@/g;
 
-/** What is not known to need a person counts as an outage, credentials that cannot be fetched included. */
-function faultOf(name: string, message: string): ServiceFault {
-  // The clock was off, or the process was frozen in mid-request. The SDK corrects for it.
+/**
+ * An error counts as an outage, and is retried, unless it is known to need a person. Credentials that cannot be fetched
+ * are an outage.
+ */
+function classifyError(name: string, message: string): ServiceFault {
+  // A signature is out of date when the clock was wrong or the process was frozen in mid-request. The next attempt
+  // succeeds.
   if (/Signature (expired|not yet current)/.test(message)) return 'unavailable';
   if (DENIED.test(name)) return 'denied';
   if (NOT_FOUND.test(name)) return 'not-found';
   return INVALID.test(name) ? 'invalid' : 'unavailable';
 }
 
-export function nameOf(error: unknown): string {
+export function errorName(error: unknown): string {
   return error instanceof Error ? error.name : '';
 }
 
-/** Whether the request was carried out, or refused with the one error that we expect. */
-export async function doneUnless(errorName: string, request: Promise<unknown>): Promise<boolean> {
+/** Resolves with true if the request succeeds, and with false if it fails with `expectedError`. */
+export async function doneUnless(expectedError: string, request: Promise<unknown>): Promise<boolean> {
   try {
     await request;
     return true;
   } catch (error) {
-    if (nameOf(error) === errorName) return false;
+    if (errorName(error) === expectedError) return false;
     throw error;
   }
 }
@@ -54,10 +59,10 @@ export async function call<Result>(
     signal?.throwIfAborted();
     return await Promise.race([abandoned, send({ abortSignal: request.signal })]);
   } catch (cause) {
-    const name = nameOf(cause);
+    const name = errorName(cause);
     const text = wholeMessageOf(cause).replace(LOGIN_IN_URL, '://');
     const detail = name === 'Error' ? text : `${name}: ${text}`;
-    throw new ServiceError(faultOf(name, detail), `${what} failed: ${detail}`, { cause });
+    throw new ServiceError(classifyError(name, detail), `${what} failed: ${detail}`, { cause });
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener('abort', cancel);

@@ -4,12 +4,12 @@ import { ServiceError } from '../core/errors.ts';
 import type { Functions } from '../core/set-up.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
-import { call, nameOf } from './faults.ts';
+import { call, errorName } from './faults.ts';
 
 const TIMEOUT_MS = 15 * SECOND;
 
 /** IAM writes a list of one as the item itself. */
-const listOf = <Item>(item: v.GenericSchema<unknown, Item>) =>
+const oneOrMany = <Item>(item: v.GenericSchema<unknown, Item>) =>
   v.pipe(
     v.optional(v.unknown(), []),
     v.transform((given) => [given].flat()),
@@ -18,11 +18,11 @@ const listOf = <Item>(item: v.GenericSchema<unknown, Item>) =>
 
 const statementSchema = v.object({
   Effect: v.string(),
-  Principal: v.optional(v.union([v.string(), v.object({ AWS: listOf(v.string()) })])),
-  Action: listOf(v.string()),
+  Principal: v.optional(v.union([v.string(), v.object({ AWS: oneOrMany(v.string()) })])),
+  Action: oneOrMany(v.string()),
   Condition: v.optional(v.unknown()),
 });
-const policySchema = v.pipe(v.string(), v.parseJson(), v.object({ Statement: listOf(statementSchema) }));
+const policySchema = v.pipe(v.string(), v.parseJson(), v.object({ Statement: oneOrMany(statementSchema) }));
 
 export function functions(): Functions {
   const client = new LambdaClient(connections());
@@ -35,7 +35,7 @@ export function functions(): Functions {
         MemorySize = 0,
         Timeout = 0,
       } = await call(what, TIMEOUT_MS, (options) => client.send(command, options));
-      // Variables under a key that the caller may not use come as an error inside a reply that succeeds.
+      // If the caller may not use the KMS key of the variables, Lambda reports that inside a successful reply.
       if (Environment?.Error) throw new ServiceError('denied', `${what} failed: ${Environment.Error.Message}`);
       return { variables: Environment?.Variables ?? {}, memoryMb: MemorySize, timeoutMs: Timeout * SECOND };
     },
@@ -51,7 +51,7 @@ export function functions(): Functions {
             conditional: Condition !== undefined,
           }));
         } catch (error) {
-          if (nameOf(error) === 'ResourceNotFoundException') return [];
+          if (errorName(error) === 'ResourceNotFoundException') return [];
           throw error;
         }
       }),

@@ -27,11 +27,14 @@ const identityDocument = v.pipe(
 
 export interface Self extends Omit<Identity, 'group'> {
   readonly region: string;
-  /** The group that the instance's tags name, where metadata shows them. */
+  /** The group named in the instance's tags, if metadata is set to show tags. */
   readonly taggedGroup?: string;
 }
 
-/** The service closes each connection. Node's global agent would try to keep it, and may be set to use a proxy. */
+/**
+ * Instance metadata needs an agent of its own. Node's global agent may use a proxy, and tries to keep connections that
+ * this service closes.
+ */
 const agent = new Agent({ lookup });
 let endpoint: ReturnType<typeof getInstanceMetadataEndpoint> | undefined;
 let token: Promise<string> | undefined;
@@ -42,7 +45,9 @@ async function request(method: string, path: string, headers: Record<string, str
   return (await httpRequest(options)).toString().trim();
 }
 
-/** IMDSv2 only. The token is kept until it is refused, since a worker reads every few seconds. */
+/**
+ * Reads a path with an IMDSv2 token. The token is reused until it is refused, since a worker reads every few seconds.
+ */
 async function readWithToken(path: string, tries: number): Promise<string | undefined> {
   token ??= request('PUT', 'api/token', { 'x-aws-ec2-metadata-token-ttl-seconds': '21600' });
   let granted: string | undefined;
@@ -62,8 +67,11 @@ function read(path: string): Promise<string | undefined> {
   return call(`Reading ${path} from instance metadata`, 3 * TIMEOUT_MS, () => readWithToken(path, 2));
 }
 
-/** A notice counts even if its time cannot be read. */
-async function timeIn(path: string, field: string): Promise<number | undefined> {
+/**
+ * Returns the time in a Spot notice, or undefined if there is no notice. A notice whose time cannot be read gives 0, so
+ * that it still counts.
+ */
+async function readNoticeTime(path: string, field: string): Promise<number | undefined> {
   const text = await read(path);
   if (text === undefined) return undefined;
   const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), v.object({ [field]: v.string() })), text);
@@ -72,9 +80,9 @@ async function timeIn(path: string, field: string): Promise<number | undefined> 
 
 async function spot(): Promise<SpotNotices> {
   const [interruptionAt, rebalanceAt] = await Promise.all([
-    timeIn('meta-data/spot/instance-action', 'time'),
-    // Only advice, so a failure here must not hide an interruption.
-    timeIn('meta-data/events/recommendations/rebalance', 'noticeTime').catch(() => undefined),
+    readNoticeTime('meta-data/spot/instance-action', 'time'),
+    // A rebalance recommendation is only advice, so a failure to read it must not hide an interruption.
+    readNoticeTime('meta-data/events/recommendations/rebalance', 'noticeTime').catch(() => undefined),
   ]);
   return { interruptionAt, rebalanceAt };
 }

@@ -6,11 +6,11 @@ import { isIP, type LookupFunction } from 'node:net';
 import { SECOND } from '../core/timing.ts';
 
 /** A look-up that takes longer than this is probably waiting for a thread. */
-const POOL_PATIENCE_MS = 200;
+const POOL_WAIT_MS = 200;
 /** After this long the last known addresses are tried, while a request to DynamoDB still has time to use them. */
-const GETENT_PATIENCE_MS = 800;
+const GETENT_WAIT_MS = 800;
 const GETENT_TIMEOUT_MS = 30 * SECOND;
-/** So that a burst of connections, or of retries, starts one process and not one each. */
+/** A result of `getent` is reused for this long, so that a burst of connections or retries starts only one process. */
 const GETENT_REUSE_MS = SECOND;
 
 type Addresses = readonly LookupAddress[];
@@ -30,7 +30,7 @@ async function getent(hostname: string): Promise<Addresses> {
 }
 
 /** One host name, and the look-ups that are under way for it. Connections that are opened together share them. */
-class Host {
+class HostLookups {
   readonly #name: string;
   #lastKnown?: Addresses;
   #fromPool?: Promise<Addresses>;
@@ -40,13 +40,16 @@ class Host {
     this.#name = name;
   }
 
-  /** Only the pool's look-up can fail this, so a name that does not exist gives Node's usual error. */
+  /**
+   * Asks libuv's thread pool, then `getent` too, and then uses the last known addresses. Only the pool can reject, so a
+   * name that does not exist gives Node's usual error.
+   */
   addresses(options: LookupOptions): Promise<Addresses> {
     const { promise, resolve, reject } = Promise.withResolvers<Addresses>();
     const useLastKnown = (): void => this.#lastKnown && resolve(this.#lastKnown);
     const timers = [
-      setTimeout(() => this.#askGetent().then(resolve, useLastKnown), POOL_PATIENCE_MS),
-      setTimeout(useLastKnown, POOL_PATIENCE_MS + GETENT_PATIENCE_MS),
+      setTimeout(() => this.#askGetent().then(resolve, useLastKnown), POOL_WAIT_MS),
+      setTimeout(useLastKnown, POOL_WAIT_MS + GETENT_WAIT_MS),
     ];
     this.#askPool(options).then(resolve, reject);
     return promise.finally(() => timers.forEach(clearTimeout));
@@ -79,13 +82,13 @@ class Host {
   }
 }
 
-const hosts = new Map<string, Host>();
+const hosts = new Map<string, HostLookups>();
 
 /** `dns.lookup` for a connection of either IP family, which also answers while libuv's threads are all busy. */
 export const lookup: LookupFunction = (hostname, options, callback) => {
   // No job's handler runs in a Lambda function, and a small one has no time to start a process.
   if (process.env.AWS_LAMBDA_FUNCTION_NAME) return dns.lookup(hostname, options, callback);
-  const host = hosts.get(hostname) ?? new Host(hostname);
+  const host = hosts.get(hostname) ?? new HostLookups(hostname);
   hosts.set(hostname, host);
   host.addresses(options).then(
     (all) => (options.all ? callback(null, [...all]) : callback(null, all[0]?.address ?? '', all[0]?.family)),

@@ -9,7 +9,7 @@ type EndpointProvider = SQSClient['config']['endpointProvider'];
 
 export interface QueueHost {
   readonly origin: URL;
-  /** Known only for a host of AWS. */
+  /** The region is known only if the host belongs to AWS. */
   readonly region?: string;
   /** What kind of public endpoint of AWS this is. A VPC endpoint or another server has no kind. */
   readonly kind?: { readonly fips: boolean; readonly dualStack: boolean };
@@ -18,7 +18,7 @@ export interface QueueHost {
 const CURRENT = /^(?<prefix>.+\.)?sqs(?<fips>-fips)?\.(?<region>[a-z\d-]+)\.(?<vpc>vpce\.)?(?<suffix>.+)$/;
 const LEGACY = /^(?:(?<region>[a-z\d-]+)\.)?queue\.(?<suffix>.+)$/;
 
-export function queueHostOf(queueUrl: string): QueueHost {
+export function parseQueueHost(queueUrl: string): QueueHost {
   if (!URL.canParse(queueUrl))
     throw new SettingError(`The setting ${describeSetting('queueUrl')} has no valid host and port.`);
   const origin = new URL(new URL(queueUrl).origin);
@@ -32,8 +32,8 @@ export function queueHostOf(queueUrl: string): QueueHost {
 }
 
 /**
- * A configured endpoint comes first, and then the queue's own host. Where the SDK's settings ask for FIPS or
- * dual-stack, a public endpoint is exchanged for the one that has both what they and the queue URL ask for.
+ * Uses a configured endpoint if there is one, and otherwise the queue's own host. If the SDK's settings ask for FIPS or
+ * dual-stack, a public host is replaced with the one that satisfies both those settings and the queue URL.
  */
 export function endpointProviderFor({ origin, kind }: QueueHost, standard: EndpointProvider): EndpointProvider {
   return (settings, context) => {

@@ -36,7 +36,7 @@ function fromSqs({
       traceHeader: Attributes?.AWSTraceHeader,
       attributes: mapValues(MessageAttributes ?? {}, ({ DataType = 'String', StringValue, BinaryValue }) => ({
         type: DataType,
-        // A copy, since a Buffer can be a window on memory that holds other things.
+        // The bytes are copied, because a Buffer can share its memory with unrelated data.
         value: BinaryValue ? new Uint8Array(Buffer.from(BinaryValue, 'base64')) : (StringValue ?? ''),
       })),
     },

@@ -14,24 +14,30 @@ import type { Job, Queue } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { readNote, withNoteInAttribute, withNoteInTraceHeader } from './copy-note.ts';
-import { call, nameOf } from './faults.ts';
-import { endpointProviderFor, queueHostOf } from './queue-endpoint.ts';
+import { call, errorName } from './faults.ts';
+import { endpointProviderFor, parseQueueHost } from './queue-endpoint.ts';
 import { parseReceivedMessages, toSqsMessage } from './sqs-messages.ts';
 
 const TIMEOUT_MS = 5 * SECOND;
-/** Longer than for other calls: messages in a reply that we gave up on stay hidden. */
+/**
+ * A receive gets this long beyond its wait. That is more than other calls get, because messages in a reply that we
+ * abandon stay hidden.
+ */
 const RECEIVE_MARGIN_MS = 15 * SECOND;
-/** Jobs that hear the same notice end within moments of each other. */
-const GATHERING_MS = 20;
+/**
+ * Jobs that get the same notice end together, and each then asks for the queue's settings. Those within this time share
+ * one request.
+ */
+const DESCRIBE_BATCH_MS = 20;
 const LOST = /MessageNotInflight|ReceiptHandleIsInvalid|receipt handle has expired|Message does not exist/i;
 const CAPPED = /Total VisibilityTimeout/i;
 
 const seconds = (durationMs: number): number => Math.ceil(durationMs / SECOND);
 
 export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue {
-  const host = queueHostOf(queueUrl);
+  const host = parseQueueHost(queueUrl);
   const client = new SQSClient({
-    // With a limit, open long polls could keep a renewal waiting for a connection.
+    // There is no limit on connections, because open long polls could otherwise keep a renewal waiting for one.
     ...connections(Number.POSITIVE_INFINITY),
     ...config,
     region: host.region ?? config.region,
@@ -65,7 +71,7 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
       const reply = await call(on('GetQueueAttributes'), TIMEOUT_MS, (options) => client.send(command, options));
       return callers.map(() => reply);
     },
-    { cache: false, batchScheduleFn: (dispatch) => setTimeout(dispatch, GATHERING_MS) },
+    { cache: false, batchScheduleFn: (dispatch) => setTimeout(dispatch, DESCRIBE_BATCH_MS) },
   );
 
   async function sendJob(job: Job, delayMs: number): Promise<void> {
@@ -115,7 +121,7 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
           await client.send(command, options);
           return 'hidden';
         } catch (error) {
-          const text = `${nameOf(error)} ${wholeMessageOf(error)}`;
+          const text = `${errorName(error)} ${wholeMessageOf(error)}`;
           if (CAPPED.test(text)) return 'capped';
           if (LOST.test(text)) return 'lost';
           throw error;

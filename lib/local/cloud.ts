@@ -10,11 +10,11 @@ import { startDynamoDb, startSqs } from './servers/emulators.ts';
 export interface LocalQueue {
   readonly url: string;
   send(body: string): Promise<void>;
-  /** The messages that it holds: visible, in flight and delayed. */
+  /** Counts the queue's messages: visible, in flight and delayed. */
   size(): Promise<number>;
 }
 
-/** DynamoDB with the table in it, and SQS. Both keep their data in memory. */
+/** The emulators of DynamoDB, with the table in it, and of SQS. Both keep their data in memory. */
 export interface Cloud {
   readonly endpoints: Required<Pick<Endpoints, 'dynamodb' | 'sqs'>>;
   readonly store: Store;
@@ -30,7 +30,7 @@ const clientFor = (endpoint: string) => ({
 
 async function createQueue(client: SQSClient, endpoint: string, name: string): Promise<LocalQueue> {
   const { QueueUrl: unresolvable = '' } = await client.send(new CreateQueueCommand({ QueueName: name }));
-  // The server names a host of its own, which tools that follow a queue's URL could not reach.
+  // The emulator's URL has a host that does not resolve, which would break tools that follow a queue's URL.
   const QueueUrl = endpoint + new URL(unresolvable).pathname;
   return {
     url: QueueUrl,

@@ -1,8 +1,9 @@
-// What stands around a local group as the construct does around a real one, and the endpoints that describe it.
+// Gives a local group what the construct gives a real one, and serves the Auto Scaling and Lambda APIs that describe
+// it.
 import { systemRuntime } from '../aws/runtime.ts';
 import { HOOK } from '../core/names.ts';
 import { HOUR } from '../core/timing.ts';
-import { aliasArnOf } from '../sim/group-services.ts';
+import { simulatedAliasArn } from '../sim/group-services.ts';
 import { SimulatedReconciler } from '../sim/reconciler.ts';
 import type { Cloud } from './cloud.ts';
 import { LOCAL_TABLE, loopbackEnvironment, ROLE_ARN } from './environment.ts';
@@ -12,7 +13,7 @@ import { invokeGrant, startFunctionServer } from './servers/function-server.ts';
 import { modelActions } from './servers/model-actions.ts';
 import { perform, startQueryServer } from './servers/query-server.ts';
 
-/** Each instance is a process. */
+/** A local group is kept small, since each of its instances is a process. */
 const MAX_SIZE = 24;
 
 export interface FencedFleet {
@@ -22,7 +23,7 @@ export interface FencedFleet {
   stop(): Promise<void>;
 }
 
-/** An empty group with the built policy, a termination hook and the reconciler. */
+/** Starts an empty group with the built policy, a termination hook and the reconciler. */
 export async function startFencedFleet(cloud: Cloud, options: Omit<FleetOptions, 'policy'>): Promise<FencedFleet> {
   const variables = { IDLEFENCE_TABLE: LOCAL_TABLE };
   let lambda: LocalLambda | undefined;
@@ -35,7 +36,7 @@ export async function startFencedFleet(cloud: Cloud, options: Omit<FleetOptions,
   group.setTerminationHook({ name: HOOK, heartbeatTimeoutMs: HOUR, retainOnAbandon: true });
   const reconciler = new SimulatedReconciler({ group, store: cloud.store, time: systemRuntime });
 
-  const arn = aliasArnOf(group);
+  const arn = simulatedAliasArn(group);
   const autoScaling = await startQueryServer(perform(modelActions(group, { maxSize: MAX_SIZE })));
   const functions = await startFunctionServer({ arn, variables, statements: [invokeGrant(arn, ROLE_ARN)] });
   return {

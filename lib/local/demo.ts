@@ -1,4 +1,5 @@
-// The demo's story, told twice at once: one group asks idlefence, and one uses the default termination policy.
+// `idlefence demo` runs the same jobs and scale-in on two groups side by side: one with idlefence, and one with the
+// default termination policy.
 import type { AutoScalingScaleInEvent } from 'aws-lambda';
 import { systemRuntime } from '../aws/runtime.ts';
 import { sleep } from '../core/clock.ts';
@@ -11,11 +12,11 @@ import { type Invocation, LocalLambda } from './lambda.ts';
 
 const SMALL = 2;
 const LARGE = 6;
-/** Seconds of work. The last wave arrives during the scale-in, when a job can race a claim. */
+/** The lengths of the jobs, in seconds. The last wave arrives during the scale-in, when a job can race a claim. */
 const WAVES = { first: [2, 2, 1], peak: [3, 4, 4, 5, 6, 7], late: [1, 2, 1] };
 const LATE_JOB_EVERY_MS = 2 * SECOND;
 const FRAME_MS = 200;
-/** Shortened, but for the policy's deadline of 2 s. */
+/** Auto Scaling's timings are shortened, except for the policy's deadline of 2 s. */
 const TIMINGS: Partial<Timings> = {
   launchMs: SECOND,
   firstCallMs: SECOND,
@@ -25,10 +26,10 @@ const TIMINGS: Partial<Timings> = {
 };
 const SETTINGS = { IDLEFENCE_POLL_WAIT: '1s', IDLEFENCE_HEARTBEAT: '2s', IDLEFENCE_VISIBILITY: '6s' };
 
-export type LaneName = 'idlefence' | 'default';
+export type SideName = 'idlefence' | 'default';
 
-export interface LaneView {
-  readonly name: LaneName;
+export interface SideView {
+  readonly name: SideName;
   readonly instances: readonly InstanceView[];
   readonly totals: Totals;
   /** What has happened so far, oldest first. */
@@ -39,27 +40,27 @@ export interface DemoOptions {
   readonly bundle?: string;
   readonly timeLimitMs: number;
   readonly signal: AbortSignal;
-  onFrame(lanes: readonly LaneView[], elapsedMs: number): void;
+  onFrame(sides: readonly SideView[], elapsedMs: number): void;
 }
 
-export interface LaneResult extends Totals {
-  /** The group came down to its size, and the queue was emptied, within the time limit. */
+export interface SideResult extends Totals {
+  /** Whether the group reached its size and the queue was emptied within the time limit. */
   readonly completed: boolean;
 }
 
-export interface DemoResult extends Record<LaneName, LaneResult> {
+export interface DemoResult extends Record<SideName, SideResult> {
   /** What went wrong under idlefence. */
   readonly problems: readonly string[];
   readonly seconds: number;
 }
 
 interface Side {
-  readonly name: LaneName;
+  readonly name: SideName;
   readonly fleet: LocalFleet;
   readonly notes: string[];
 }
 
-export function problemsOf({ jobsKilled, jobsLost, completed }: LaneResult): string[] {
+export function listProblems({ jobsKilled, jobsLost, completed }: SideResult): string[] {
   return [
     ...(jobsKilled > 0 ? [`Jobs killed: ${jobsKilled}.`] : []),
     ...(jobsLost > 0 ? [`Jobs lost: ${jobsLost}.`] : []),
@@ -74,7 +75,7 @@ function describeCall({ Cause }: AutoScalingScaleInEvent, { summary, error, answ
   return `${Cause}: ${summary.wanted} wanted, ${summary.returned} given, kept ${kept.join(', ') || 'none'}${fault}`;
 }
 
-async function openLane(cloud: Cloud, name: LaneName, lambda?: LocalLambda): Promise<Side> {
+async function startSide(cloud: Cloud, name: SideName, lambda?: LocalLambda): Promise<Side> {
   const notes: string[] = [];
   const policy: CustomPolicy | undefined =
     lambda &&
@@ -86,7 +87,10 @@ async function openLane(cloud: Cloud, name: LaneName, lambda?: LocalLambda): Pro
   return { name, notes, fleet: await startFleet(cloud, { name, policy, timings: TIMINGS, settings: SETTINGS }) };
 }
 
-/** Each step waits for the one before it, not for the clock, so a slow machine sees the same story. */
+/**
+ * Runs the demo on one group. Each step waits for the one before it and not for the clock, so a slow machine shows the
+ * same events.
+ */
 async function play({ fleet, notes }: Side, signal: AbortSignal): Promise<void> {
   const { group } = fleet;
   function scaleTo(size: number, note: string): void {
@@ -112,24 +116,24 @@ async function play({ fleet, notes }: Side, signal: AbortSignal): Promise<void> 
   notes.push(`Done: the queue is empty, and ${SMALL} instances are left`);
 }
 
-async function playAll(lanes: readonly Side[], options: DemoOptions, elapsedMs: () => number): Promise<LaneResult[]> {
+async function playAll(sides: readonly Side[], options: DemoOptions, elapsedMs: () => number): Promise<SideResult[]> {
   const timeLimit = AbortSignal.timeout(Math.max(0, Math.round(options.timeLimitMs - elapsedMs())));
   const over = new AbortController();
   const signal = AbortSignal.any([options.signal, timeLimit, over.signal]);
   const results = Promise.all(
-    lanes.map(async (lane): Promise<LaneResult> => {
-      const completed = await play(lane, signal).then(
+    sides.map(async (side): Promise<SideResult> => {
+      const completed = await play(side, signal).then(
         () => true,
         (error: unknown) => (error === timeLimit.reason ? false : Promise.reject(error)),
       );
-      return { ...(await lane.fleet.totals()), completed };
+      return { ...(await side.fleet.totals()), completed };
     }),
   );
   const end = (): void => over.abort();
   results.then(end, end);
 
   async function frame(): Promise<void> {
-    const views = lanes.map(async ({ name, fleet, notes }) => ({
+    const views = sides.map(async ({ name, fleet, notes }) => ({
       name,
       notes,
       instances: await fleet.view(),
@@ -148,22 +152,22 @@ async function playAll(lanes: readonly Side[], options: DemoOptions, elapsedMs: 
   return results;
 }
 
-/** Rejects when `signal` is aborted. In every case, all that it started has ended by the time that it settles. */
+/** Runs the demo, and rejects if `signal` is aborted. Either way, all its processes have ended when it settles. */
 export async function runDemo(options: DemoOptions): Promise<DemoResult> {
   const startedAt = performance.now();
   const elapsedMs = (): number => performance.now() - startedAt;
   const cloud = await startCloud();
-  const lanes: Side[] = [];
+  const sides: Side[] = [];
   let lambda: LocalLambda | undefined;
   try {
     const env = { ...loopbackEnvironment(cloud.endpoints), IDLEFENCE_TABLE: LOCAL_TABLE };
     lambda = new LocalLambda({ env, bundle: options.bundle });
-    lanes.push(await openLane(cloud, 'idlefence', lambda), await openLane(cloud, 'default'));
-    const [fenced, unfenced] = (await playAll(lanes, options, elapsedMs)) as [LaneResult, LaneResult];
+    sides.push(await startSide(cloud, 'idlefence', lambda), await startSide(cloud, 'default'));
+    const [fenced, unfenced] = (await playAll(sides, options, elapsedMs)) as [SideResult, SideResult];
     const seconds = Math.round(elapsedMs() / SECOND);
-    return { idlefence: fenced, default: unfenced, problems: problemsOf(fenced), seconds };
+    return { idlefence: fenced, default: unfenced, problems: listProblems(fenced), seconds };
   } finally {
-    await Promise.all([...lanes.map(({ fleet }) => fleet.stop()), lambda?.stop()]);
+    await Promise.all([...sides.map(({ fleet }) => fleet.stop()), lambda?.stop()]);
     await cloud.stop();
   }
 }

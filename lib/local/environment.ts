@@ -1,6 +1,8 @@
 import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
 
-/** Nothing listens on the discard port, so a call that has no stand-in fails on this machine. */
+/**
+ * Nothing listens on the discard port, so a call to a service that is not emulated fails without leaving this machine.
+ */
 const NOWHERE = 'http://127.0.0.1:9';
 
 export const { region: LOCAL_REGION, accountId: LOCAL_ACCOUNT } = SIMULATED_ACCOUNT;
@@ -16,11 +18,14 @@ export interface Endpoints {
   readonly lambda?: string;
 }
 
-/** A proxy on another machine cannot reach this one's loopback. The user's other exceptions stay, for their jobs. */
+/**
+ * Adds loopback to NO_PROXY, since a proxy on another machine cannot reach it. The user's own exceptions stay, for
+ * their jobs.
+ */
 function proxyExceptions(): Record<string, string> {
   const { env } = process;
   if (!(env.http_proxy || env.HTTP_PROXY)) return {};
-  // Only the characters of hosts and ports, since `idlefence local` writes these settings into a shell script.
+  // Only the characters of hosts and ports are kept, since `idlefence local` writes these settings into a shell script.
   const given = (env.no_proxy || env.NO_PROXY || '').split(/[\s,]+/).filter((host) => /^[\w.:*/[\]-]+$/.test(host));
   const hosts = given.includes('*') ? '*' : [...new Set([...given, '127.0.0.1'])].join(',');
   return { NO_PROXY: hosts, no_proxy: hosts };

@@ -1,3 +1,5 @@
+// Reads the files that users give to commands, such as events and scenarios, with a size limit and errors that name the
+// line.
 import { createReadStream } from 'node:fs';
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { getStreamAsBuffer, MaxBufferError } from 'get-stream';
@@ -7,14 +9,14 @@ import { messageOf, SettingError } from '../core/errors.ts';
 export interface FileKind {
   readonly noun: string;
   readonly megabytes: number;
-  /** @default the limit of so many megabytes */
+  /** How an error describes the limit. @default "the limit of N MB" */
   readonly limit?: string;
 }
 
 const EVENT: FileKind = { noun: 'event', megabytes: 6, limit: "Lambda's limit of 6 MB for an event" };
-const DEEPEST = 100;
+const MAX_DEPTH = 100;
 const LENIENT = { allowTrailingComma: true };
-/** What a page of documentation adds to a sample: dots for "and so on", spaces that do not break, a code fence. */
+/** Text that comes along when a sample is pasted from documentation: ellipses, non-breaking spaces and code fences. */
 const FILLER = /^(?:(?:\s|\.\.\.|…)+|```\w*)$/;
 
 /** `CloseBraceExpected` becomes "close brace expected". */
@@ -30,7 +32,7 @@ function check(text: string, name: string, noun: string): void {
     throw new SettingError(`${name}, line ${line + 1}, column ${column + 1}: ${problem}`);
   }
   function enter(_offset: number, _length: number, line: number, column: number): void {
-    if (keysByDepth.push(new Set()) > DEEPEST) refuse(line, column, `nested more than ${DEEPEST} deep.`);
+    if (keysByDepth.push(new Set()) > MAX_DEPTH) refuse(line, column, `nested more than ${MAX_DEPTH} deep.`);
   }
   const leave = (): void => void keysByDepth.pop();
   visit(
@@ -65,7 +67,7 @@ export function parseEvent(bytes: Uint8Array, name: string, noun: string = EVENT
   return parse(text, [], LENIENT);
 }
 
-const nameOf = (path: string): string => (path === '-' ? 'Standard input' : path);
+const displayName = (path: string): string => (path === '-' ? 'Standard input' : path);
 
 /** @param path a file, or `-` for standard input */
 function readBytes(path: string, { noun, megabytes, limit }: FileKind): Promise<Uint8Array> {
@@ -73,7 +75,7 @@ function readBytes(path: string, { noun, megabytes, limit }: FileKind): Promise<
   return getStreamAsBuffer(source, { maxBuffer: megabytes * 1024 * 1024 }).catch((cause: unknown) => {
     const tooLarge = `is over ${limit ?? `the limit of ${megabytes} MB for a ${noun}`}.`;
     const problem = cause instanceof MaxBufferError ? tooLarge : `cannot be read: ${messageOf(cause)}`;
-    throw new SettingError(`${nameOf(path)} ${problem}`, { cause });
+    throw new SettingError(`${displayName(path)} ${problem}`, { cause });
   });
 }
 
@@ -81,6 +83,6 @@ export const readText = async (path: string, kind: FileKind): Promise<string> =>
   legacyHookDecode(await readBytes(path, kind));
 
 export const readJson = async (path: string, kind: FileKind): Promise<unknown> =>
-  parseEvent(await readBytes(path, kind), nameOf(path), kind.noun);
+  parseEvent(await readBytes(path, kind), displayName(path), kind.noun);
 
 export const readEvent = (path: string): Promise<unknown> => readJson(path, EVENT);

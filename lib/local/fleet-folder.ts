@@ -32,7 +32,7 @@ export const FILES = {
   ...EVENT_FILES,
 } as const;
 
-// It can name a port on loopback and nothing else, so a file from elsewhere cannot steer a command to another host.
+// The state file may name only loopback ports, so that a file from elsewhere cannot point a command at another host.
 const loopback = v.pipe(v.string(), v.regex(/^http:\/\/127\.0\.0\.1:\d{1,5}(\/[\w/-]+)?$/));
 const stateSchema = v.pipe(
   v.string(),
@@ -49,17 +49,17 @@ const stateSchema = v.pipe(
   }),
 );
 
-type State = v.InferOutput<typeof stateSchema>;
+type FleetState = v.InferOutput<typeof stateSchema>;
 
-function stateIn(folder: string): State | undefined {
+function readState(folder: string): FleetState | undefined {
   const path = join(folder, FILES.state);
   const result = v.safeParse(stateSchema, existsSync(path) ? readFileSync(path, 'utf8') : undefined);
   return result.success ? result.output : undefined;
 }
 
-/** The fleet whose files are in this folder, unless it was killed and left them behind. */
-export function runningFleetIn(folder: string): State | undefined {
-  const state = stateIn(folder);
+/** Returns the fleet whose files are in this folder, unless it was killed and left them behind. */
+export function runningFleetIn(folder: string): FleetState | undefined {
+  const state = readState(folder);
   return state && isRunning(state) ? state : undefined;
 }
 
@@ -73,14 +73,17 @@ export interface FleetFolder {
   remove(): void;
 }
 
-/** Takes over what a dead fleet left, but never a running fleet's files or a user's own. */
-export function takeFolder(folder: string, addresses: Omit<State, 'pid' | 'startTicks'>): FleetFolder {
+/**
+ * Writes a new fleet's state file. It replaces the files of a dead fleet, but never those of a running fleet or the
+ * user's own.
+ */
+export function takeFolder(folder: string, addresses: Omit<FleetState, 'pid' | 'startTicks'>): FleetFolder {
   const paths = Object.values(FILES).map((name) => join(folder, name));
   const advice = 'or choose another folder with --dir.';
   const running = runningFleetIn(folder);
   if (running)
     throw new SettingError(`A fleet is running in ${folder} already (process ${running.pid}). Stop it, ${advice}`);
-  const foreign = !stateIn(folder) && paths.find((path) => existsSync(path));
+  const foreign = !readState(folder) && paths.find((path) => existsSync(path));
   if (foreign) throw new SettingError(`${foreign} is in the way. Move it, ${advice}`);
 
   function clear(): void {
@@ -94,8 +97,8 @@ export function takeFolder(folder: string, addresses: Omit<State, 'pid' | 'start
   const made = !existsSync(folder);
   try {
     mkdirSync(folder, { recursive: true });
-    if (stateIn(folder)) clear();
-    write(FILES.state, JSON.stringify({ ...nameOf(process.pid), ...addresses } satisfies State));
+    if (readState(folder)) clear();
+    write(FILES.state, JSON.stringify({ ...nameOf(process.pid), ...addresses } satisfies FleetState));
   } catch (cause) {
     throw new SettingError(`Cannot write in ${folder}: ${messageOf(cause)}. Mend that, ${advice}`, { cause });
   }

@@ -6,16 +6,16 @@ import { AutoScalingGroup, type GroupOptions } from '../sim/auto-scaling.ts';
 import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
 import type { Cloud, LocalQueue } from './cloud.ts';
 import { LOCAL_REGION, LOCAL_TABLE } from './environment.ts';
-import { isFinished, jobBody, Machine, type Run } from './machine.ts';
+import { isFinished, type JobRun, jobBody, LocalMachine } from './machine.ts';
 
 export const ZONES = ['a', 'b', 'c'].map((letter) => LOCAL_REGION + letter);
 
-const LOOK_MS = 50;
+const POLL_MS = 50;
 
 export interface FleetOptions extends Pick<GroupOptions, 'name' | 'policy' | 'timings'> {
   /** The workers' `IDLEFENCE_*` variables, besides the table and the queue. */
   readonly settings: Readonly<Record<string, string>>;
-  /** What the model makes instance ids from. */
+  /** The source of the instances' ids. */
   readonly random?: Random;
 }
 
@@ -23,30 +23,33 @@ export interface InstanceView {
   readonly id: string;
   readonly zone: string;
   readonly state: 'launching' | 'idle' | 'busy' | 'cordoned' | 'claimed' | 'terminated';
-  /** The job that it runs, or that died with it. */
-  readonly run?: Run;
+  /** The job that the instance is running, or that was killed with it. */
+  readonly run?: JobRun;
 }
 
-/** Counted from what the jobs' processes reported and what the queue holds. The table has no say. */
+/**
+ * These are counted from what the jobs' processes reported and what the queue holds, and never from idlefence's own
+ * table.
+ */
 export interface Totals {
   readonly jobsSent: number;
   readonly jobsDone: number;
   /** Runs that began and never reached their end. SQS delivers such a job again. */
   readonly jobsKilled: number;
-  /** Never finished, and no longer in the queue. */
+  /** Jobs that never finished and are no longer in the queue. */
   readonly jobsLost: number;
   readonly jobsInQueue: number;
-  /** What the killed runs had done. */
+  /** The seconds of work that the killed runs had done. */
   readonly secondsWasted: number;
   readonly instancesTerminated: number;
 }
 
-/** The model of Auto Scaling in real time, with a real machine behind each instance. */
+/** The model of Auto Scaling in real time, with a real `idlefence run` process for each instance. */
 export class LocalFleet {
   readonly group: AutoScalingGroup;
   readonly queue: LocalQueue;
   readonly #cloud: Cloud;
-  readonly #machines = new Map<string, Machine>();
+  readonly #machines = new Map<string, LocalMachine>();
   #sent = 0;
   #terminated = 0;
 
@@ -60,7 +63,7 @@ export class LocalFleet {
         ...options,
         account: SIMULATED_ACCOUNT,
         zones: ZONES,
-        onLaunch: (instance) => this.#machines.set(instance.id, new Machine(instance, cloud.endpoints, all)),
+        onLaunch: (instance) => this.#machines.set(instance.id, new LocalMachine(instance, cloud.endpoints, all)),
         onTerminate: ({ id }) => {
           this.#terminated += 1;
           void this.#machines.get(id)?.powerOff();
@@ -69,7 +72,7 @@ export class LocalFleet {
     );
   }
 
-  get machines(): Machine[] {
+  get machines(): LocalMachine[] {
     return [...this.#machines.values()];
   }
 
@@ -86,14 +89,14 @@ export class LocalFleet {
     await this.queue.send(jobBody(`job-${this.#sent}`, seconds));
   }
 
-  /** Rejects if `signal` is aborted first, or a worker has ended by itself. */
-  async until(condition: () => boolean | Promise<boolean>, signal: AbortSignal, lookMs = LOOK_MS): Promise<void> {
+  /** Waits for `condition`. It rejects if `signal` is aborted first, or a worker has ended by itself. */
+  async until(condition: () => boolean | Promise<boolean>, signal: AbortSignal, pollMs = POLL_MS): Promise<void> {
     for (;;) {
       signal.throwIfAborted();
       const failure = this.machines.find((machine) => machine.failure)?.failure;
       if (failure) throw failure;
       if (await condition()) return;
-      await sleep(systemRuntime.clock, lookMs, signal);
+      await sleep(systemRuntime.clock, pollMs, signal);
     }
   }
 
@@ -117,12 +120,13 @@ export class LocalFleet {
   }
 
   async totals(): Promise<Totals> {
-    // The queue first: a job leaves it only after it has reported its end.
+    // The queue is read first, because a job leaves it only after reporting its end. In the other order a finished job
+    // could seem lost.
     const jobsSent = this.#sent;
     const jobsInQueue = await this.queue.size();
     const finished = this.machines.flatMap(({ runs }) => runs.filter(isFinished));
     const jobsDone = new Set(finished.map(({ job }) => job)).size;
-    const cutShort = ({ state, runs }: Machine): Run[] => (state === 'off' ? runs : runs.slice(0, -1));
+    const cutShort = ({ state, runs }: LocalMachine): JobRun[] => (state === 'off' ? runs : runs.slice(0, -1));
     const killed = this.machines.flatMap(cutShort).filter((run) => !isFinished(run));
     return {
       jobsSent,

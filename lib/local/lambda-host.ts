@@ -17,7 +17,7 @@ export interface HostReply {
   readonly output: string;
 }
 
-// Output travels with the answer. Through pipes of its own it could arrive after it.
+// Output is sent along with the answer, because through a pipe it could arrive after the answer.
 let output = '';
 for (const stream of [process.stdout, process.stderr]) {
   stream.write = (chunk: string | Uint8Array): boolean => {

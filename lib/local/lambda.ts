@@ -20,14 +20,16 @@ export interface LambdaOptions {
 export interface Invocation extends Omit<HostReply, 'output'> {
   /** The lines that the function wrote. */
   readonly logs: readonly string[];
-  /** The policy's own account of the call. */
+  /** The policy's log line about the call. */
   readonly summary?: Summary;
 }
 
 const TIMEOUT_MS = 5 * SECOND;
 /** Lambda's own limit on a cold start, which the function's timeout does not cover. */
 const INIT_MS = 10 * SECOND;
-/** These would silence or reshape the log line that tells a fault from a busy fleet. */
+/**
+ * These variables are removed, since they would silence or reshape the log line that tells a fault from a busy fleet.
+ */
 const LOG_SETTINGS = /^(POWERTOOLS_|AWS_LAMBDA_LOG_|LOG_LEVEL$)/;
 
 const summaryLine = v.pipe(v.string(), v.parseJson(), v.looseObject({ event: v.literal('policy-call') }));
@@ -60,7 +62,7 @@ export class LocalLambda {
       settle({ error: 'Its process ended, or ran out of time, before it answered.', output: '' });
     const timer = setTimeout(() => sandbox.kill('SIGKILL'), INIT_MS + TIMEOUT_MS);
     sandbox.once('exit', ended).once('message', settle);
-    // A sandbox that cannot take the request has ended, and says so by its exit.
+    // An error in sending is ignored: it means that the sandbox has ended, which its exit reports.
     sandbox.send({ event, functionArn: this.#functionArn, timeoutMs: TIMEOUT_MS } satisfies HostRequest, () => {});
 
     const { output, ...result } = await promise;

@@ -8,41 +8,44 @@ import { type Endpoints, loopbackEnvironment } from './environment.ts';
 import { type InstanceFacts, startMetadata } from './servers/metadata-server.ts';
 
 /**
- * A job. Its body is a name and a number of seconds. It reports to its machine once a second, and ends when its
- * worker has gone.
+ * The script of a local job, whose body is a name and a number of seconds. It prints its progress once a second, and
+ * ends early if its worker has gone.
  */
 const JOB = `read -r name seconds; done=0
 while kill -0 "$PPID" && echo "$$ $name $done $seconds" && [ "$done" -lt "$seconds" ]; do sleep 1; done=$((done + 1)); done`;
 
-/** Runs its arguments, and kills their process group when descriptor 3 closes: when we end, in whatever way. */
-const TIED_TO_US = '(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
+/**
+ * This script runs its arguments, and kills their process group when descriptor 3 closes. That happens however this
+ * process ends.
+ */
+const KILL_WITH_PARENT = '(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
 
 export const jobBody = (name: string, seconds: number): string => `${name} ${seconds}\n`;
 
 /** One run of a job, as its own process has reported it. */
-export interface Run {
+export interface JobRun {
   readonly job: string;
   readonly seconds: number;
   readonly leader: ProcessName;
   secondsDone: number;
 }
 
-export const isFinished = (run: Run): boolean => run.secondsDone >= run.seconds;
+export const isFinished = (run: JobRun): boolean => run.secondsDone >= run.seconds;
 
-/** An instance: its metadata service, a real `idlefence run`, and the jobs that this starts. */
-export class Machine {
+/** A local instance: its metadata service, a real `idlefence run`, and the jobs that this starts. */
+export class LocalMachine {
   readonly facts: InstanceFacts;
-  readonly runs: Run[] = [];
+  readonly runs: JobRun[] = [];
   state: 'booting' | 'up' | 'off' = 'booting';
-  /** Why the worker ended, if nobody ended it. */
+  /** Set if the worker ended without being told to. */
   failure: Error | undefined;
-  readonly #switch = new AbortController();
+  readonly #power = new AbortController();
   readonly #off: Promise<void>;
 
   /** @param settings the worker's `IDLEFENCE_*` variables */
   constructor(facts: InstanceFacts, endpoints: Endpoints, settings: Readonly<Record<string, string>>) {
     this.facts = facts;
-    this.#off = this.#live(endpoints, settings)
+    this.#off = this.#run(endpoints, settings)
       .catch((error: Error) => {
         this.failure = error;
       })
@@ -53,15 +56,15 @@ export class Machine {
 
   /** Kills the worker and its jobs with no warning. Resolves when the last of their processes has ended. */
   powerOff(): Promise<void> {
-    this.#switch.abort();
+    this.#power.abort();
     return this.#off;
   }
 
-  async #live(endpoints: Endpoints, settings: Readonly<Record<string, string>>): Promise<void> {
+  async #run(endpoints: Endpoints, settings: Readonly<Record<string, string>>): Promise<void> {
     const metadata = await startMetadata(this.facts);
     try {
       const env = { ...loopbackEnvironment({ ...endpoints, metadata: metadata.url }), ...settings };
-      if (!this.#switch.signal.aborted) await this.#runWorker(env);
+      if (!this.#power.signal.aborted) await this.#runWorker(env);
     } finally {
       await metadata.stop();
     }
@@ -69,36 +72,36 @@ export class Machine {
 
   #runWorker(env: NodeJS.ProcessEnv): Promise<void> {
     const command = [process.execPath, BUILT.cli, 'run', '--', '/bin/sh', '-c', JOB];
-    const worker = spawn('/bin/sh', ['-c', TIED_TO_US, 'sh', ...command], {
+    const worker = spawn('/bin/sh', ['-c', KILL_WITH_PARENT, 'sh', ...command], {
       env,
       detached: true,
       stdio: ['ignore', 'pipe', 'pipe', 'pipe'],
     });
-    let lastWords = '';
+    let lastLogLine = '';
     let expected = true;
-    createInterface(worker.stdout as Readable).on('line', (line) => this.#hear(line));
+    createInterface(worker.stdout as Readable).on('line', (line) => this.#onJobOutput(line));
     createInterface(worker.stderr as Readable).on('line', (line) => {
-      lastWords = line;
+      lastLogLine = line;
       if (line.includes('"event":"started"')) this.state = 'up';
     });
-    this.#switch.signal.addEventListener('abort', () => {
+    this.#power.signal.addEventListener('abort', () => {
       if (worker.pid !== undefined) signal(-worker.pid, 'SIGKILL');
       for (const run of this.runs) this.#kill(run);
     });
     worker.on('exit', () => {
-      expected = this.#switch.signal.aborted || this.facts.targetState === 'Terminated';
-      this.#switch.abort();
+      expected = this.#power.signal.aborted || this.facts.targetState === 'Terminated';
+      this.#power.abort();
     });
     // The output stays open for a job that outlives its worker, so it closes only when every job has ended too.
     return new Promise((resolve, reject) => {
       worker.on('error', reject).on('close', () => {
         if (expected) resolve();
-        else reject(new Error(`The worker on ${this.facts.id} ended unexpectedly. Its last line: ${lastWords}`));
+        else reject(new Error(`The worker on ${this.facts.id} ended unexpectedly. Its last line: ${lastLogLine}`));
       });
     });
   }
 
-  #hear(line: string): void {
+  #onJobOutput(line: string): void {
     const [, pid, job = '', secondsDone, seconds] = /^(\d+) (\S+) (\d+) (\d+)$/.exec(line) ?? [];
     if (pid === undefined) return;
     if (secondsDone === '0') {
@@ -107,11 +110,11 @@ export class Machine {
     const run = this.runs.findLast(({ leader }) => leader.pid === Number(pid));
     if (!run) return;
     run.secondsDone = Number(secondsDone);
-    // It was starting as the machine went off.
-    if (this.#switch.signal.aborted) this.#kill(run);
+    // A job that was starting as the machine went off has not been killed yet.
+    if (this.#power.signal.aborted) this.#kill(run);
   }
 
-  #kill(run: Run): void {
+  #kill(run: JobRun): void {
     if (!isFinished(run) && isRunning(run.leader)) signal(-run.leader.pid, 'SIGKILL');
   }
 }

@@ -39,10 +39,10 @@ export interface StandingFacts {
   readonly table: string;
   readonly endpoints: Cloud['endpoints'] & FencedFleet['endpoints'];
   readonly instances: readonly Omit<InstanceView, 'run'>[];
-  /** Paths. */
+  /** The path of the event file for each cause. */
   readonly events: Readonly<Record<Cause, string>>;
   readonly stateFile: string;
-  /** For `sam local invoke --env-vars`. */
+  /** The path of the file for `sam local invoke --env-vars`. */
   readonly samVariablesFile: string;
   /** An instance with no worker and a queue that nothing else reads, for a worker of the user's own. */
   readonly spare: {
@@ -55,7 +55,7 @@ export interface StandingFacts {
 
 const asJson = (value: unknown): string => JSON.stringify(value, undefined, 2);
 
-/** The busy ones come first, since a job goes to whichever worker is free. */
+/** Starts the busy instances before the idle ones, since a job goes to whichever worker is free. */
 async function populate(fleet: LocalFleet, { idle, busy, signal }: StandingOptions): Promise<void> {
   fleet.group.setDesiredCapacity(busy);
   for (let job = 0; job < busy; job++) await fleet.send(ENDLESS_SECONDS);
@@ -64,13 +64,15 @@ async function populate(fleet: LocalFleet, { idle, busy, signal }: StandingOptio
   await fleet.until(() => fleet.up === busy + idle, signal);
 }
 
-/** Offers every instance, so that idle ones are among them however the zones are filled. */
+/** Returns an event that suggests every instance, so that idle ones are among them however the zones are filled. */
 function eventFor(fleet: LocalFleet, cause: Cause): AutoScalingScaleInEvent {
   const { Instances } = fleet.group.sampleEvent(cause, fleet.group.inServiceCapacity);
   return { ...fleet.group.sampleEvent(cause, WANTED), Instances };
 }
 
-/** A group of its own, or the policy would answer for it with an idle instance of the fleet. */
+/**
+ * The spare instance has its own group. Otherwise the policy could answer its event with an idle instance of the fleet.
+ */
 const SPARE_GROUP = 'spare';
 
 async function offerSpare(
@@ -82,7 +84,7 @@ async function offerSpare(
   for (const body of SAMPLE_MESSAGES) await queue.send(body);
   const { CDK_DISABLE_CLI_TELEMETRY: _unused, ...aws } = loopbackSettings(endpoints);
   const own = { IDLEFENCE_TABLE: LOCAL_TABLE, IDLEFENCE_QUEUE_URL: queue.url, IDLEFENCE_GROUP: SPARE_GROUP };
-  // So that a worker soon learns of a claim, and soon stops at Ctrl-C.
+  // The short intervals let a worker learn of a claim soon, and stop soon after Ctrl-C.
   const settings = { ...own, IDLEFENCE_POLL_WAIT: '2s', IDLEFENCE_HEARTBEAT: '2s', ...aws };
   const exports = Object.entries(settings).map(([name, value]) => `export ${name}=${value}`);
   const place = { AvailabilityZone: zone, InstanceMarketOption: market };
@@ -101,8 +103,9 @@ async function offerSpare(
 }
 
 /**
- * Nothing acts on an answer to `invoke`, so the policy's claims and cordons can go long before their lease is over.
- * Left to stand through repeated calls, a claim would make the policy pass the instance over.
+ * Removes the policy's claims and cordons after `claimMs`, long before their lease ends. That is safe because nothing
+ * acts on an answer to `invoke`. A claim that stayed through repeated calls would make the policy pass the instance
+ * over.
  */
 async function liftOldLeases(store: Store, records: readonly InstanceRecord[], claimMs: number): Promise<void> {
   const { clock, random } = systemRuntime;
@@ -125,7 +128,7 @@ export async function runStandingFleet(options: StandingOptions): Promise<void> 
     const route = await routeContainersTo(cloud.endpoints.dynamodb, options.bridge);
     undo.push(route.stop);
     const settings = { IDLEFENCE_HEARTBEAT: '5s' };
-    // The same instance ids every time, so that a saved event still fits.
+    // A fixed seed gives the same instance ids every time, so that a saved event still fits.
     const random = seededRandom(1);
     const timings = { launchMs: 0, terminationMs: [0, 0] } as const;
     const fenced = await startFencedFleet(cloud, { name: LOCAL_GROUP, timings, settings, random });
@@ -167,7 +170,7 @@ export async function runStandingFleet(options: StandingOptions): Promise<void> 
         for (const cause of CAUSES) folder.rewrite(EVENT_FILES[cause], asJson(eventFor(fleet, cause)));
         offered = ids;
       }
-      // While the group is above its desired capacity, it does act on answers.
+      // A group above its desired capacity does act on answers, so its claims must stay.
       const settled = ids.length <= fleet.group.desiredCapacity;
       await liftOldLeases(cloud.store, await fleet.records([spare.id, ...(settled ? ids : [])]), options.claimMs);
       return false;

@@ -4,15 +4,15 @@ import { createLogUpdate } from 'log-update';
 import { getBorderCharacters, table } from 'table';
 import { printable } from '../core/text.ts';
 import { SECOND } from '../core/timing.ts';
-import type { DemoResult, LaneName, LaneResult, LaneView } from './demo.ts';
+import type { DemoResult, SideName, SideResult, SideView } from './demo.ts';
 import type { InstanceView } from './fleet.ts';
 
 export interface DemoView {
-  show(lanes: readonly LaneView[], elapsedMs: number): void;
+  show(sides: readonly SideView[], elapsedMs: number): void;
   close(): void;
 }
 
-const TITLES: Record<LaneName, string> = { idlefence: 'With idlefence', default: 'With the default policy' };
+const TITLES: Record<SideName, string> = { idlefence: 'With idlefence', default: 'With the default policy' };
 const COLOURS = {
   launching: 'dim',
   idle: 'green',
@@ -47,11 +47,11 @@ export function stateChanges(): (instances: readonly InstanceView[]) => string[]
 
 export function plainView(write: (line: string) => void): DemoView {
   const changes = stateChanges();
-  const notesShown = new Map<LaneName, number>();
+  const notesShown = new Map<SideName, number>();
   return {
-    show(lanes, elapsedMs) {
+    show(sides, elapsedMs) {
       const time = `${(elapsedMs / SECOND).toFixed(1)}s`.padStart(6);
-      for (const { name, notes, instances } of lanes) {
+      for (const { name, notes, instances } of sides) {
         const lines = [...notes.slice(notesShown.get(name)), ...changes(instances)];
         notesShown.set(name, notes.length);
         for (const line of lines) write(printable(`${time}  ${name.padEnd(9)}  ${line}`));
@@ -68,7 +68,7 @@ function liveRow(instance: InstanceView): string {
   return `  ${id}  ${zone}  ${styleText(colour, printable(describeState(instance)) + bar)}`;
 }
 
-function livePanel({ name, instances, totals, notes }: LaneView): string {
+function livePanel({ name, instances, totals, notes }: SideView): string {
   const { jobsSent, jobsDone, jobsKilled, instancesTerminated } = totals;
   const counts = `${jobsDone}/${jobsSent} jobs done, ${jobsKilled} killed, ${instancesTerminated} instances terminated`;
   const latest = notes.slice(-LIVE_NOTES).map((note) => `  > ${printable(note)}`);
@@ -78,11 +78,11 @@ function livePanel({ name, instances, totals, notes }: LaneView): string {
 export function liveView(terminal: NodeJS.WriteStream): DemoView {
   // With the cursor left showing, a demo that is killed leaves the terminal as it found it.
   const redraw = createLogUpdate(terminal, { showCursor: true });
-  return { show: (lanes) => redraw(lanes.map(livePanel).join('\n\n')), close: () => redraw.done() };
+  return { show: (sides) => redraw(sides.map(livePanel).join('\n\n')), close: () => redraw.done() };
 }
 
 export function describeResult(result: DemoResult): string {
-  const row = (label: string, key: keyof LaneResult): string[] => [
+  const row = (label: string, key: keyof SideResult): string[] => [
     label,
     `${result.idlefence[key]}`,
     `${result.default[key]}`,

@@ -4,7 +4,7 @@ import type { Runtime } from '../core/clock.ts';
 import { ServiceError } from '../core/errors.ts';
 import type { Cause } from '../core/names.ts';
 import { Controller } from './auto-scaling/controller.ts';
-import type { Blueprint, Fleet } from './auto-scaling/fleet.ts';
+import type { Fleet, InstanceSpec } from './auto-scaling/fleet.ts';
 import type { HookOptions, HookResult, LifecycleNotice } from './auto-scaling/hook.ts';
 import {
   type Bypass,
@@ -22,7 +22,7 @@ import {
   type RefreshPreferences,
   type Timings,
 } from './auto-scaling/options.ts';
-import { eventOf } from './auto-scaling/policy-call.ts';
+import { buildEvent } from './auto-scaling/policy-call.ts';
 import { Refresh, type RefreshStatus } from './auto-scaling/refresh.ts';
 import { Throttle } from './auto-scaling/throttle.ts';
 import { stoppableClock } from './auto-scaling/timers.ts';
@@ -31,10 +31,10 @@ export type { HookOptions, LifecycleNotice } from './auto-scaling/hook.ts';
 export type { Instance, TerminationReason } from './auto-scaling/instance.ts';
 export { AWS_TIMINGS, type CustomPolicy, type GroupOptions, type Timings } from './auto-scaling/options.ts';
 
-const MOST_IDS = 50;
+const MAX_IDS = 50;
 
-interface Leaving {
-  /** Otherwise a replacement is launched. */
+interface LeaveOptions {
+  /** Lowers the desired capacity. Without it, a replacement is launched. */
   readonly decrement?: boolean;
 }
 
@@ -42,7 +42,7 @@ const refused = (message: string): ServiceError => new ServiceError('invalid', m
 
 /** A group with no minimum or maximum size. What Auto Scaling's API would refuse throws a `ServiceError`. */
 export class AutoScalingGroup {
-  /** Whatever stands for a client of the API calls `admit` first. */
+  /** The API's rate limit. A fake client calls `api.admit` before each action. */
   readonly api: Throttle;
   readonly options: GroupOptions;
   readonly #timings: Timings;
@@ -84,7 +84,7 @@ export class AutoScalingGroup {
     return this.#fleet.inState('InService');
   }
 
-  /** In units of weight. */
+  /** The capacity in service, in units of weight. */
   get inServiceCapacity(): number {
     return capacityOf(this.inService);
   }
@@ -105,7 +105,7 @@ export class AutoScalingGroup {
     return this.#controller.policyAttached && this.options.policy !== undefined;
   }
 
-  /** Takes the function off the group, or puts it back. */
+  /** Removes the Lambda function from the group's termination policies, or puts it back. */
   setPolicyAttached(attached: boolean): void {
     this.#controller.policyAttached = attached;
     this.#controller.review();
@@ -117,15 +117,15 @@ export class AutoScalingGroup {
   }
 
   /** Adds running instances and raises the desired capacity to match: the way to start from a given fleet. */
-  attach(blueprints: readonly Blueprint[]): Instance[] {
-    const members = blueprints.map((blueprint) => this.#fleet.attach(blueprint));
+  attach(specs: readonly InstanceSpec[]): Instance[] {
+    const members = specs.map((spec) => this.#fleet.attach(spec));
     this.#resizeBy(capacityOf(members));
     return members;
   }
 
   /** One bad id fails the whole call. */
   setInstanceProtection(ids: readonly string[], protectedFromScaleIn: boolean): void {
-    if (ids.length > MOST_IDS) throw refused(`A call takes at most ${MOST_IDS} instances.`);
+    if (ids.length > MAX_IDS) throw refused(`A call takes at most ${MAX_IDS} instances.`);
     const members = ids.map((id) =>
       this.#member(id, ['InService', 'Standby'], 'InService or EnteringStandby or Standby'),
     );
@@ -142,7 +142,7 @@ export class AutoScalingGroup {
     this.#fleet.departures.hook.put(hook);
   }
 
-  /** The listener hears of each instance that begins to wait, just after it has. */
+  /** Calls `listener` just after each instance begins to wait on the termination hook. */
   onLifecycleNotice(listener: (notice: LifecycleNotice) => void): void {
     this.#fleet.departures.listeners.push(listener);
   }
@@ -155,7 +155,7 @@ export class AutoScalingGroup {
     this.#fleet.departures.hook.complete(hookName, id, result);
   }
 
-  /** `undefined` for an id that EC2 does not know, as it does not an hour after a termination. */
+  /** Returns undefined for an id that EC2 does not know. EC2 forgets an instance an hour after its termination. */
   ec2State(id: string): Ec2State | undefined {
     return this.#fleet.departures.ec2State(id);
   }
@@ -168,7 +168,7 @@ export class AutoScalingGroup {
     this.terminate(id, 'unhealthy');
   }
 
-  enterStandby(id: string, { decrement }: Leaving = {}): void {
+  enterStandby(id: string, { decrement }: LeaveOptions = {}): void {
     const member = this.#member(id, ['InService']);
     member.state = 'Standby';
     this.#resizeBy(decrement ? -member.weight : 0);
@@ -180,8 +180,8 @@ export class AutoScalingGroup {
     this.#resizeBy(member.weight);
   }
 
-  /** The machine runs on, outside the group. */
-  detach(id: string, { decrement }: Leaving = {}): void {
+  /** Takes an instance out of the group. It keeps running. */
+  detach(id: string, { decrement }: LeaveOptions = {}): void {
     const member = this.#member(id, ['InService', 'Standby']);
     const counted = member.state === 'InService';
     member.state = 'Detached';
@@ -190,7 +190,7 @@ export class AutoScalingGroup {
   }
 
   /** Ends any running instance, a detached one too, without asking the policy. */
-  terminate(id: string, reason: Bypass, { decrement }: Leaving = {}): void {
+  terminate(id: string, reason: Bypass, { decrement }: LeaveOptions = {}): void {
     const member = this.#fleet.find(id);
     if (!member) throw refused(`The instance ${id} does not exist.`);
     const counted = member.state === 'InService' || member.state === 'Pending';
@@ -238,9 +238,11 @@ export class AutoScalingGroup {
     this.#controller.review();
   }
 
-  /** The event that would ask for this much of the capacity in service. The group itself does nothing. */
+  /**
+   * Returns the event with which the group would ask its policy for this much capacity. Nothing in the group changes.
+   */
   sampleEvent(cause: Cause, capacity: number): AutoScalingScaleInEvent {
-    return eventOf(this.options, needFor(this.#fleet, cause, this.inService, capacity));
+    return buildEvent(this.options, needFor(this.#fleet, cause, this.inService, capacity));
   }
 
   /** Ends all timers. The instances stay as they are. */

@@ -1,4 +1,5 @@
-// The model of Auto Scaling behind the interfaces that the real adapters have. Every call passes its rate limit.
+// Gives the model of Auto Scaling the interfaces of the adapters in lib/aws. Every call counts towards the model's rate
+// limit.
 import { type AutoScaling, type Ec2, type GroupInstance, phaseOf, sourceKeyOf, wasActive } from '../core/group.ts';
 import { ALIAS, instanceArn } from '../core/names.ts';
 import { HOUR } from '../core/timing.ts';
@@ -7,11 +8,11 @@ import type { AutoScalingGroup, Instance } from './auto-scaling.ts';
 const TEMPLATE = 'lt-simulated';
 
 /** The name under which the group's policy appears among its termination policies. */
-export function aliasArnOf({ options: { account } }: AutoScalingGroup): string {
+export function simulatedAliasArn({ options: { account } }: AutoScalingGroup): string {
   return `arn:${account.partition}:lambda:${account.region}:${account.accountId}:function:policy:${ALIAS}`;
 }
 
-export function autoScalingOf(group: AutoScalingGroup): AutoScaling {
+export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
   const { name, account, newInstancesProtected = false, warmPoolSize = 0 } = group.options;
   async function api<Result>(action: string, act: () => Result): Promise<Result> {
     group.api.admit(action);
@@ -43,7 +44,7 @@ export function autoScalingOf(group: AutoScalingGroup): AutoScaling {
           name,
           account,
           terminationPolicies: [
-            ...(group.hasPolicy ? [aliasArnOf(group)] : []),
+            ...(group.hasPolicy ? [simulatedAliasArn(group)] : []),
             ...(group.options.builtInPolicies ?? ['Default']),
           ],
           desiredCapacity: group.desiredCapacity,
@@ -87,12 +88,12 @@ export function autoScalingOf(group: AutoScalingGroup): AutoScaling {
       api('UpdateAutoScalingGroup', () => {
         const hook = group.terminationHook;
         if (retain && hook) group.setTerminationHook({ ...hook, retainOnAbandon: true });
-        group.setPolicyAttached(policies[0] === aliasArnOf(group));
+        group.setPolicyAttached(policies[0] === simulatedAliasArn(group));
       }),
   };
 }
 
-export function ec2Of(group: AutoScalingGroup): Ec2 {
+export function simulatedEc2(group: AutoScalingGroup): Ec2 {
   return {
     async states(ids) {
       const states = new Map<string, string>();

@@ -25,16 +25,17 @@ export interface MachineParts {
   readonly runs: SimulatedRun[];
 }
 
-const lastAsTold: SimulatedHandler = ({ body }, { clock, signal }) => sleep(clock, Number.parseInt(body, 10), signal);
+/** The default job lasts as many milliseconds as its body says. */
+const sleepForBody: SimulatedHandler = ({ body }, { clock, signal }) => sleep(clock, Number.parseInt(body, 10), signal);
 const never = (): Promise<never> => new Promise(() => {});
 
-/** One instance, with the shipped worker on it. */
+/** A simulated instance that runs the shipped worker, and records each run of a job. */
 export class Machine {
   readonly running = new Set<SimulatedRun>();
   readonly #clock: ReturnType<typeof switchableClock>;
   #on = true;
 
-  constructor(instance: Instance, { runtime, store, queue, settings, handle = lastAsTold, runs }: MachineParts) {
+  constructor(instance: Instance, { runtime, store, queue, settings, handle = sleepForBody, runs }: MachineParts) {
     const clock = switchableClock(runtime.clock);
     this.#clock = clock;
     const { random } = runtime;
@@ -60,7 +61,7 @@ export class Machine {
     });
   }
 
-  /** With no warning to the worker. */
+  /** Switches the machine off with no warning to the worker, which kills its jobs. */
   switchOff(): void {
     this.#on = false;
     this.#clock.stop();
@@ -68,9 +69,9 @@ export class Machine {
     this.running.clear();
   }
 
-  /** Once the machine is off it sends nothing and hears nothing. A request under way still takes effect. */
+  /** Cuts the service off with the machine. A request that is under way still takes effect, but gets no reply. */
   #wired<Service extends object>(service: Service): Service {
-    const heard = (result: unknown): unknown => (this.#on ? result : never());
-    return wired(service, (send) => (this.#on ? send().then(heard) : never()));
+    const replyIfOn = (result: unknown): unknown => (this.#on ? result : never());
+    return wired(service, (send) => (this.#on ? send().then(replyIfOn) : never()));
   }
 }

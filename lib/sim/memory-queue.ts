@@ -3,10 +3,10 @@ import { ServiceError } from '../core/errors.ts';
 import type { CopyNote, Job, Message, Queue, QueueFacts } from '../core/ports.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
 
-interface Stored {
+interface StoredMessage {
   job: Job;
   readonly note?: CopyNote;
-  /** The latest receive. */
+  /** The receipt and the time of the latest receive. */
   receipt?: string;
   receivedAt?: number;
   cancelReturn?: () => void;
@@ -20,17 +20,20 @@ interface Poll {
 
 const VISIBILITY_CAP_MS = 12 * HOUR;
 
-/** SQS in memory. A message ends one long poll, as in SQS itself, so bouncing between workers shows here. */
+/** SQS in memory. As in SQS, a message ends only one long poll, so tests can see a message bounce between workers. */
 export class MemoryQueue implements Queue {
   readonly deadLetters: Job[] = [];
-  /** Messages that outlasted the queue's retention. One is noticed when it is next received or renewed. */
+  /**
+   * Messages that outlasted the queue's retention. A message is found to have expired when it is next received or
+   * renewed.
+   */
   readonly expired: Job[] = [];
   readonly #runtime: Runtime;
   readonly #facts: QueueFacts;
-  /** In the order of sending. */
-  readonly #stored = new Set<Stored>();
-  readonly #visible = new Set<Stored>();
-  readonly #byReceipt = new Map<string, Stored>();
+  /** All messages, in the order in which they were sent. */
+  readonly #stored = new Set<StoredMessage>();
+  readonly #visible = new Set<StoredMessage>();
+  readonly #byReceipt = new Map<string, StoredMessage>();
   readonly #polls = new Set<Poll>();
 
   constructor(runtime: Runtime, facts: Partial<QueueFacts> = {}) {
@@ -99,21 +102,21 @@ export class MemoryQueue implements Queue {
     this.send(job, delayMs, note);
   }
 
-  #expire(stored: Stored): boolean {
+  #expire(stored: StoredMessage): boolean {
     if (this.#runtime.clock.now() < stored.job.sentAt + this.#facts.retentionMs) return false;
     this.#remove(stored);
     this.expired.push(stored.job);
     return true;
   }
 
-  #remove(stored: Stored): void {
+  #remove(stored: StoredMessage): void {
     stored.cancelReturn?.();
     this.#stored.delete(stored);
     this.#visible.delete(stored);
     this.#byReceipt.delete(stored.receipt ?? '');
   }
 
-  #hide(stored: Stored, forMs: number): void {
+  #hide(stored: StoredMessage, forMs: number): void {
     const show = (): void => {
       this.#visible.add(stored);
       this.#deliver();
@@ -125,7 +128,7 @@ export class MemoryQueue implements Queue {
   }
 
   /** In a FIFO queue, a group with a hidden message is blocked from that message on. */
-  *#receivable(): Iterable<Stored> {
+  *#receivable(): Iterable<StoredMessage> {
     if (!this.#facts.fifo) return yield* this.#visible;
     const blocked = new Set<string | undefined>();
     for (const stored of this.#stored) {
@@ -138,7 +141,7 @@ export class MemoryQueue implements Queue {
     while (this.#polls.size > 0 && this.#visible.size > 0) {
       const polls = [...this.#polls];
       const poll = polls[Math.floor(this.#runtime.random.fraction() * polls.length)] as Poll;
-      const taken: Stored[] = [];
+      const taken: StoredMessage[] = [];
       for (const stored of this.#receivable()) {
         if (this.#expire(stored)) continue;
         if (stored.job.attempt >= (this.#facts.maxReceives ?? Number.POSITIVE_INFINITY)) {
@@ -147,11 +150,11 @@ export class MemoryQueue implements Queue {
         } else if (taken.push(stored) === poll.max) break;
       }
       if (taken.length === 0) return;
-      poll.answer(taken.map((stored) => this.#lend(stored, poll.visibilityMs)));
+      poll.answer(taken.map((stored) => this.#markReceived(stored, poll.visibilityMs)));
     }
   }
 
-  #lend(stored: Stored, visibilityMs: number): Message {
+  #markReceived(stored: StoredMessage, visibilityMs: number): Message {
     this.#byReceipt.delete(stored.receipt ?? '');
     stored.receipt = this.#runtime.random.id();
     stored.receivedAt = this.#runtime.clock.monotonic();

@@ -3,8 +3,11 @@ import { type IndexPage, READ_BATCH, type Store } from '../core/ports.ts';
 import type { IndexRange } from '../fence/index-keys.ts';
 import { type InstanceRecord, type Reading, readRecord } from '../fence/record.ts';
 
-/** Most writes are heartbeats that nobody reads, so the copy is made, and checked, at the first read. */
-class Item {
+/**
+ * A stored record. It is copied and validated only when it is first read, since most writes are heartbeats that nobody
+ * reads.
+ */
+class StoredRecord {
   readonly written: InstanceRecord;
   #copy: InstanceRecord | undefined;
   #reading: Reading | undefined;
@@ -13,7 +16,7 @@ class Item {
     this.written = written;
   }
 
-  /** Through JSON, which drops undefined fields as DynamoDB's marshalling does. */
+  /** The copy is made through JSON, which drops undefined fields as DynamoDB's marshalling does. */
   get copy(): InstanceRecord {
     this.#copy ??= JSON.parse(JSON.stringify(this.written)) as InstanceRecord;
     return this.#copy;
@@ -27,9 +30,9 @@ class Item {
 
 /** The table, in memory. It passes the same contract suite as DynamoDB. */
 export class MemoryStore implements Store {
-  readonly #items = new Map<string, Item>();
+  readonly #items = new Map<string, StoredRecord>();
 
-  /** The stored record, without a request. */
+  /** Returns the stored record at once, for tests and checkers. */
   peek(arn: string): InstanceRecord | undefined {
     return this.#items.get(arn)?.copy;
   }
@@ -44,7 +47,7 @@ export class MemoryStore implements Store {
   async swap(next: InstanceRecord, expected: string | undefined): Promise<boolean> {
     const revision = this.#items.get(next.arn)?.written.revision;
     if (revision !== expected && revision !== next.revision) return false;
-    this.#items.set(next.arn, new Item(next));
+    this.#items.set(next.arn, new StoredRecord(next));
     return true;
   }
 

@@ -6,10 +6,10 @@ import { type ReconcilerOptions, type ReconcilerSettings, readReconcilerSettings
 import type { ReconcilerServices } from '../reconciler/step.ts';
 import { stoppableClock } from './auto-scaling/timers.ts';
 import type { AutoScalingGroup, LifecycleNotice } from './auto-scaling.ts';
-import { aliasArnOf, autoScalingOf, ec2Of } from './group-services.ts';
+import { simulatedAliasArn, simulatedAutoScaling, simulatedEc2 } from './group-services.ts';
 
 export interface SimulatedReconcilerOptions extends ReconcilerOptions {
-  /** How often a notice arrives: 0 loses it, and 2 repeats it. @default once */
+  /** How many times a lifecycle notice is delivered: 0 loses it, and 2 repeats it. @default 1 */
   deliveries?(notice: LifecycleNotice): number;
 }
 
@@ -34,7 +34,7 @@ export class SimulatedReconciler {
   ) {
     this.#settings = readReconcilerSettings({
       group: group.options.name,
-      aliasArn: group.hasPolicy ? aliasArnOf(group) : undefined,
+      aliasArn: group.hasPolicy ? simulatedAliasArn(group) : undefined,
       hook: group.terminationHook?.name,
       centralProtection: group.options.newInstancesProtected,
       ...options,
@@ -43,8 +43,8 @@ export class SimulatedReconciler {
       clock: time.clock,
       random: time.random,
       store,
-      autoScaling: autoScalingOf(group),
-      ec2: ec2Of(group),
+      autoScaling: simulatedAutoScaling(group),
+      ec2: simulatedEc2(group),
       log: (entry) => this.logs.push(entry),
       publish: (_, counts) => Object.assign(this.metrics, counts),
     };
@@ -58,12 +58,12 @@ export class SimulatedReconciler {
     });
   }
 
-  /** By default, a whole pass. */
+  /** Calls the reconciler. With no event, it makes a whole pass, as on its schedule. */
   invoke(event: unknown = {}): Promise<void> {
     return reconcile(event, this.#settings, this.services);
   }
 
-  /** It is called no more. A call under way goes on. */
+  /** Stops the schedule and the notices. A call that is under way continues. */
   stop(): void {
     this.#triggers.stop();
   }

@@ -11,7 +11,7 @@ export interface VirtualTime extends Runtime {
 interface Timer {
   readonly dueAt: number;
   readonly order: number;
-  /** Gone once it is cancelled. */
+  /** The action is undefined once the timer is cancelled. */
   action: (() => void) | undefined;
 }
 
@@ -19,13 +19,16 @@ const START = Date.UTC(2027, 0, 1);
 /** Real timers, signals and output get a turn after this many virtual timers. */
 const TIMERS_A_TURN = 10_000;
 
-/** A tick that is asked for from a microtask runs when no microtask is left, and costs no turn of the event loop. */
+/**
+ * Runs `next` once all pending promises have settled. A `nextTick` from a microtask does that, and is much cheaper than
+ * `setImmediate`.
+ */
 const settled = Promise.resolve();
 const afterPromises = (next: () => void): void => void settled.then(() => process.nextTick(next));
 
 export function seededRandom(seed: number): Random {
   const generator = xoroshiro128plus(seed);
-  // The first values of nearby seeds are alike.
+  // Nearby seeds begin with similar values, so the generator skips ahead.
   generator.jump();
   let ids = 0;
   return {

@@ -25,7 +25,7 @@ import { modelActions } from '../../lib/local/servers/model-actions.ts';
 import { perform, startQueryServer } from '../../lib/local/servers/query-server.ts';
 import { POLICY_VARIABLE } from '../../lib/policy/settings.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
-import { aliasArnOf } from '../../lib/sim/group-services.ts';
+import { simulatedAliasArn } from '../../lib/sim/group-services.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { useCloud } from '../support/cloud.ts';
 import { deploymentOf } from '../support/deployment.ts';
@@ -156,7 +156,7 @@ test("an operator's permissions are the calls that each command makes", async ()
   const options = { name: GROUP, account: SIMULATED_ACCOUNT, zones: ZONES, policy: () => {}, warmPoolSize: 1 };
   const group = new AutoScalingGroup(systemRuntime, options);
   const [{ id }] = await s.seed(group.attach([{ zone: ZONES[0] }]).map(({ id }) => ({ id })));
-  const arn = aliasArnOf(group);
+  const arn = simulatedAliasArn(group);
   const autoScaling = await startQueryServer(perform(modelActions(group)));
   const lambda = await startFunctionServer({ arn, variables: {}, statements: [] });
   onTestFinished(async () => {

@@ -4,12 +4,12 @@ import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import type { World } from './world.ts';
 
 const PERIOD_MS = 5 * MINUTE;
-/** Three whole periods, and the part of one in which the trouble began. */
+/** An alarm takes three whole periods, after the rest of the period in which the trouble began. */
 const RAISED_AFTER_MS = 4 * PERIOD_MS;
-/** The alarm on missing guards also takes two periods with no data for trouble. */
+/** The alarm on missing safeguards is also raised by two periods with no data. */
 const NO_DATA_MS = 3 * PERIOD_MS;
 
-/** An alarm is raised when its metric stays above this. A test holds these against the construct's. */
+/** An alarm is raised when its metric stays above its threshold. A test compares these with the construct's. */
 export function thresholdsFor(longestJobMs: number) {
   return {
     missing: 0,

@@ -1,6 +1,6 @@
 import type { Random } from '../../lib/core/clock.ts';
 
-/** The kinds of choice that a trial makes. */
+/** The random choices of a trial, all drawn from its seed. */
 export class Dice {
   readonly #random: Random;
 
@@ -12,12 +12,12 @@ export class Dice {
     return this.#random.fraction() < probability;
   }
 
-  /** A whole number. Both ends are included. */
+  /** Returns a whole number. Both ends are included. */
   between(least: number, most: number): number {
     return least + Math.floor(this.#random.fraction() * (most - least + 1));
   }
 
-  /** As likely in one order of magnitude as in another. */
+  /** Returns a log-uniform number, which is as likely to be in one order of magnitude as in another. */
   scale(least: number, most: number): number {
     return least * (most / least) ** this.#random.fraction();
   }

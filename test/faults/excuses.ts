@@ -1,14 +1,15 @@
-// When harm to a job is not idlefence's doing. Each excuse rests on what the simulation itself did. Pure.
+// An excuse is a case in which harm to a job is allowed, because idlefence could not have prevented it. Each rests on
+// what the simulation itself did, and never on what the worker says.
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import type { Excuse } from './names.ts';
 import type { Plan } from './plan.ts';
-import { hasLostItsWorker, isHindered, isTroubled, outcomeOf, type Receipt } from './receipt.ts';
+import { hasLostItsWorker, isHindered, isTroubled, lastOutcome, type Receipt } from './receipt.ts';
 
 /** A job is aborted this long before Spot takes its instance. */
 const SPOT_MARGIN_MS = 30 * SECOND;
 /** SQS hides a message for 12 hours at most, and the job needs time to stop. */
 const NEAR_THE_CAP_MS = 12 * HOUR - 10 * MINUTE;
-/** With fewer failures in a row, a worker cannot tell that it is broken, and the messages are not. */
+/** With fewer failures in a row than this, a worker cannot tell a broken host from bad messages. */
 export const JOBS_TO_SHOW_BROKEN = 3;
 
 /** What is true of a job at the moment that its signal is aborted. */
@@ -25,7 +26,7 @@ export interface Abort {
   readonly spotInMs?: number;
 }
 
-/** The worker's cause counts only if it is true. */
+/** Returns the excuse for an abort, if the cause that the worker gave is true. */
 export function whyAborted(abort: Abort, { worker, queue }: Plan): Excuse<'kills'> | undefined {
   const { why, receipt, now, startedAt, toldToAbort, hasRival, spotInMs = Number.POSITIVE_INFINITY } = abort;
   const { jobTimeoutMs = Number.POSITIVE_INFINITY } = worker;
@@ -37,7 +38,7 @@ export function whyAborted(abort: Abort, { worker, queue }: Plan): Excuse<'kills
   return why === 'message-lost' && isLost ? 'aborted-without-its-message' : undefined;
 }
 
-/** Each entry allows one more run of the job that this receive was for. */
+/** Returns one excuse for each further run of the job that this receive accounts for. */
 export function whyRunAgain(receipt: Receipt): Excuse<'reruns'>[] {
   const { runs, superseded, copies, duplicates, continued } = receipt;
   const returned = superseded === true && isHindered(receipt);
@@ -54,7 +55,7 @@ export function whyRunAgain(receipt: Receipt): Excuse<'reruns'>[] {
 
 /** @param last the receive that was the job's last attempt */
 export function whyDeadLettered(last: Receipt, { queue, jobsRunAs }: Plan): Excuse<'deadLetters'> | undefined {
-  const outcome = outcomeOf(last);
+  const outcome = lastOutcome(last);
   if (!last.heard) return 'dead-letter-never-heard';
   if (last.copies > 0 && !last.continued) return 'dead-letter-with-a-copy';
   if (outcome === 'failed' || (outcome === 'succeeded' && isHindered(last))) return 'dead-letter-after-its-run';
@@ -68,6 +69,6 @@ export function whyDeadLettered(last: Receipt, { queue, jobsRunAs }: Plan): Excu
     if (draining && noCopyPossible) return 'dead-letter-as-a-broken-host-drains';
   }
   if (last.handedBack) return last.handedBack === 'leaving' && noCopyPossible ? 'dead-letter-in-a-drain' : undefined;
-  // It reappeared by itself, which a worker that can run and reach SQS never lets happen.
+  // The message became visible by itself. A worker that is running and can reach SQS never lets that happen.
   return isHindered(last) || hasLostItsWorker(last) ? 'dead-letter-of-a-lost-worker' : undefined;
 }

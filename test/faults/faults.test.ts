@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { seededRandom } from '../../lib/sim/virtual-time.ts';
 import { BREAKS } from '../rules/breaks.ts';
-import { firstViolation, MOST_SEEDS } from './breaks.ts';
 import { Dice } from './dice.ts';
+import { firstViolation, MAX_SEEDS } from './first-violation.ts';
 import { FAULTS, LONG_RUN_PATHS, PATHS } from './names.ts';
 import { OTHER_BREAKS } from './other-breaks.ts';
-import { planOf } from './plan.ts';
+import { drawPlan } from './plan.ts';
 import { sweep } from './sweep.ts';
 import { runTrial } from './trial.ts';
 
@@ -20,7 +20,7 @@ test.each([
   async (only, seeds, names) => {
     for await (const { seed, violations, counts } of sweep(1, { only })) {
       expect({ seed, violations }).toEqual({ seed, violations: [] });
-      // A change to the code deals the faults anew, and a rare one may then take a few seeds more.
+      // A change to the code changes when the faults happen, and a rare one may then take a few more seeds.
       const missing = names.filter((name) => !counts.has(name));
       if (seed >= 200) expect(missing).toEqual([]);
       if (seed >= seeds && missing.length === 0) break;
@@ -29,18 +29,18 @@ test.each([
 );
 
 test('most seeds run on the defaults, and go on to a long run', () => {
-  const plans = Array.from({ length: 200 }, (_, index) => planOf(new Dice(seededRandom(index + 1))));
-  expect(plans.filter(({ guards, longRun }) => guards === 'defaults' && longRun).length).toBeGreaterThan(100);
+  const plans = Array.from({ length: 200 }, (_, index) => drawPlan(new Dice(seededRandom(index + 1))));
+  expect(plans.filter(({ safeguards, longRun }) => safeguards === 'defaults' && longRun).length).toBeGreaterThan(100);
 });
 
 test('a seed replays exactly, even beside another trial, and another seed does not', async () => {
-  async function traceOf(seed) {
+  async function traced(seed) {
     const lines = [];
     const verdict = await runTrial(seed, { trace: (atMs, line) => lines.push(`${atMs} ${line}`) });
     return { verdict, text: lines.join('\n') };
   }
-  const first = await traceOf(6);
-  const [again, other] = await Promise.all([traceOf(6), traceOf(7)]);
+  const first = await traced(6);
+  const [again, other] = await Promise.all([traced(6), traced(7)]);
   expect(first.text).toContain('is off: SCALE_IN');
   expect(again.text === first.text).toBe(true);
   expect(other.text === first.text).toBe(false);
@@ -62,7 +62,7 @@ test.each([
   expect((await runTrial(seed)).violations).toEqual([]);
 });
 
-describe(`a broken rule is caught within ${MOST_SEEDS} seeds`, () => {
+describe(`a broken rule is caught within ${MAX_SEEDS} seeds`, () => {
   const harms = ['returned-busy', 'released-busy', 'started-under-claim', 'started-unprotected', 'job-killed'];
   test.each([
     [1, 'answer-unconfirmed', harms],

@@ -6,21 +6,21 @@ import { PublishedState } from './published-state.ts';
 import { ReconcilerFunction } from './reconciler-function.ts';
 import type { TrialServices } from './trial-services.ts';
 
-/** The group, with its machines and its functions. */
+/** A trial's Auto Scaling group, with its machines, its policy and its reconciler. */
 export class FaultyFleet {
-  readonly stage: TrialServices;
+  readonly services: TrialServices;
   readonly group: AutoScalingGroup;
   readonly reconciler: ReconcilerFunction | undefined;
-  readonly boxes = new Map<string, FaultyMachine>();
+  readonly machines = new Map<string, FaultyMachine>();
   /** The next instance comes up with no worker. */
   installationFails = false;
   readonly #published = new Map<string, PublishedState>();
 
-  /** @param onCall hears of each policy call as it begins. */
-  constructor(stage: TrialServices, onCall: () => void) {
-    const { world, judge } = stage;
-    const policy = world.plan.policy && new PolicyFunction(stage, world.plan.policy);
-    this.stage = stage;
+  /** @param onCall is called as each policy call begins. */
+  constructor(services: TrialServices, onCall: () => void) {
+    const { world, terminationChecker } = services;
+    const policy = world.plan.policy && new PolicyFunction(services, world.plan.policy);
+    this.services = services;
     this.group = new AutoScalingGroup(world, {
       ...world.plan.group,
       name: 'simulated',
@@ -36,15 +36,18 @@ export class FaultyFleet {
         const published = this.#published.get(instance.id) ?? new PublishedState(instance);
         this.#published.set(instance.id, published);
         published.start(world);
-        this.boxes.set(instance.id, new FaultyMachine(stage, instance, published, { dead: this.installationFails }));
+        this.machines.set(
+          instance.id,
+          new FaultyMachine(services, instance, published, { dead: this.installationFails }),
+        );
         this.installationFails = false;
       },
       onTerminate: (instance, reason) => {
-        judge.switchedOff(instance, reason);
-        this.boxes.get(instance.id)?.switchOff();
-        this.boxes.delete(instance.id);
+        terminationChecker.switchedOff(instance, reason);
+        this.machines.get(instance.id)?.switchOff();
+        this.machines.delete(instance.id);
       },
     });
-    this.reconciler = world.plan.reconciler && new ReconcilerFunction(stage, this.group, world.plan.reconciler);
+    this.reconciler = world.plan.reconciler && new ReconcilerFunction(services, this.group, world.plan.reconciler);
   }
 }

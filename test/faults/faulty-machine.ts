@@ -13,28 +13,31 @@ export class FaultyMachine {
   readonly instance: Instance;
   readonly published: PublishedState;
   skewMs = 0;
-  /** A clock that is ahead makes a new instance look old to its workers, and a Spot interruption near. */
+  /**
+   * The furthest that the clock has been ahead. That makes a new instance look old to its workers, and a Spot
+   * interruption near.
+   */
   mostAheadMs = 0;
   /** Every job fails at once, as when a program is missing. */
   broken = false;
   /** The supervisor starts no worker until the next boot. */
   dead: boolean;
   spot: SpotNotices = {};
-  readonly #stage: TrialServices;
-  /** Of this boot, ended ones included. */
+  readonly #services: TrialServices;
+  /** The workers of this boot, ended ones included. */
   #workers: Worker[] = [];
-  /** Absent while the machine is down. */
+  /** The boot's id, which is absent while the machine is down. */
   #boot: string | undefined;
   #off = false;
   #pids = 0;
 
-  constructor(stage: TrialServices, instance: Instance, published: PublishedState, { dead = false } = {}) {
+  constructor(services: TrialServices, instance: Instance, published: PublishedState, { dead = false } = {}) {
     this.dead = dead;
     this.published = published;
-    this.#stage = stage;
+    this.#services = services;
     this.instance = instance;
-    stage.judge.of(instance.id).heardAt = stage.world.now;
-    if (stage.world.draw('boot')) this.jumpClock();
+    services.terminationChecker.truth(instance.id).heardAt = services.world.now;
+    if (services.world.draw('boot')) this.jumpClock();
     this.#start();
   }
 
@@ -42,19 +45,21 @@ export class FaultyMachine {
     return this.#workers.filter(({ process }) => process.endedAt === undefined);
   }
 
-  /** Those of a worker that has ended too. */
+  /** The running jobs, including commands that have outlived their worker. */
   get jobs(): RunningJob[] {
     return this.#workers.flatMap(({ jobs }) => [...jobs.running]);
   }
 
-  /** A worker has ended where no other can prove it, so a hold of its would stay until a reboot. */
+  /** Whether a worker has died where no other can prove it, so that its hold would stay until a reboot. */
   get hasDeathOutOfSight(): boolean {
-    return this.#stage.world.plan.jobsRunAs === 'handlers-in-containers' && this.#workers.length > this.workers.length;
+    return (
+      this.#services.world.plan.jobsRunAs === 'handlers-in-containers' && this.#workers.length > this.workers.length
+    );
   }
 
   /** Sets the wall clock wrong, by anything from a second to a month, until it is put right. */
   jumpClock(): void {
-    const { world } = this.#stage;
+    const { world } = this.#services;
     this.skewMs = Math.round(world.dice.pick([-1, 1]) * world.dice.scale(SECOND, LARGEST_SKEW_MS));
     this.mostAheadMs = Math.max(this.mostAheadMs, this.skewMs);
     world.note?.(`${this.instance.id} has a clock that is off by ${this.skewMs} ms`);
@@ -67,11 +72,11 @@ export class FaultyMachine {
   restart(worker: Worker): void {
     const boot = this.#boot;
     if (worker.process.endedAt !== undefined) return;
-    this.#stage.world.count('killed-by-a-crash', worker.end(false));
+    this.#services.world.count('killed-by-a-crash', worker.end(false));
     this.#soon(() => boot === this.#boot && this.#startWorker(worker.place.boot));
   }
 
-  /** Its workers crash, and stay down. */
+  /** Crashes the workers, which stay down until a reboot. */
   die(): void {
     this.dead = true;
     for (const worker of this.workers) this.restart(worker);
@@ -79,7 +84,7 @@ export class FaultyMachine {
 
   reboot(): void {
     if (!this.#boot) return;
-    this.#stage.world.count('killed-by-a-crash', this.jobs.length);
+    this.#services.world.count('killed-by-a-crash', this.jobs.length);
     this.#halt();
     this.dead = false;
     this.#soon(() => this.#off || this.#start());
@@ -90,7 +95,7 @@ export class FaultyMachine {
     this.#halt();
   }
 
-  /** What a worker could prove of another's hold. It is always right, but cannot always tell. */
+  /** Returns what a worker could prove about another's hold. The answer is never wrong, but may be `out-of-sight`. */
   examine(asker: Worker, holdId: string): ReturnType<Host['examine']> {
     const owner = this.#workers.find((worker) => worker.holdId === holdId);
     if (!owner) return 'rebooted';
@@ -99,8 +104,8 @@ export class FaultyMachine {
   }
 
   #soon(action: () => void): void {
-    const { world } = this.#stage;
-    if (world.stormy) world.repairAfter(world.dice.scale(100, 150 * SECOND), action);
+    const { world } = this.#services;
+    if (world.faultsOn) world.repairAfter(world.dice.scale(100, 150 * SECOND), action);
     else world.clock.after(SECOND, action);
   }
 
@@ -111,7 +116,7 @@ export class FaultyMachine {
   }
 
   #start(): void {
-    const { world } = this.#stage;
+    const { world } = this.#services;
     this.#boot = world.random.id();
     for (let count = 0; count < world.plan.workersEach; count++) this.#startWorker(this.#boot);
   }
@@ -119,12 +124,12 @@ export class FaultyMachine {
   #startWorker(boot: string): void {
     if (this.dead) return;
     const pid = ++this.#pids;
-    const pidNamespace = this.#stage.world.plan.jobsRunAs === 'handlers-in-containers' ? `container-${pid}` : 'host';
-    const worker = new Worker(this.#stage, this, { boot, pidNamespace, pid, processGroups: [] });
+    const pidNamespace = this.#services.world.plan.jobsRunAs === 'handlers-in-containers' ? `container-${pid}` : 'host';
+    const worker = new Worker(this.#services, this, { boot, pidNamespace, pid, processGroups: [] });
     this.#workers.push(worker);
     void worker.run().then(() => {
       if (worker.jobs.running.size > 0)
-        this.#stage.world.violate('job-killed', `${worker.process.name} exits in mid-job.`);
+        this.#services.world.violate('job-killed', `${worker.process.name} exits in mid-job.`);
       this.restart(worker);
     });
   }

@@ -1,4 +1,4 @@
-// Faults that strike at a moment of their own, and not on the occasion of a call.
+// Incidents are faults that happen at a random moment, and not during a particular call.
 import { ServiceError } from '../../lib/core/errors.ts';
 import { MINUTE, SECOND } from '../../lib/core/timing.ts';
 import type { FaultyFleet } from './faulty-fleet.ts';
@@ -18,14 +18,14 @@ function ifAllowed(request: () => void): void {
   }
 }
 
-function strike(
-  { stage: { world, network, table }, group, reconciler }: FaultyFleet,
+function causeIncident(
+  { services: { world, network, table }, group, reconciler }: FaultyFleet,
   fault: Fault<'incident'>,
-  box: FaultyMachine,
+  machine: FaultyMachine,
   worker: Worker,
 ) {
   const { dice, clock } = world;
-  const { id, zone } = box.instance;
+  const { id, zone } = machine.instance;
   const forMs = dice.scale(SECOND, 4 * MINUTE);
   const cut = {
     service: dice.pick(SERVICES),
@@ -38,31 +38,32 @@ function strike(
     });
   const incidents: Record<Fault<'incident'>, () => void> = {
     outage: () => network.cut(cut, forMs / 6),
-    // The reconciler is no instance. A hook is only promised to outlast one missed pass, so it is spared the longest.
+    // Only the reconciler calls Auto Scaling. A hook is promised to outlast just one missed pass, so with a hook the
+    // cut is shorter.
     partition: () =>
       cut.service === 'Auto Scaling'
         ? network.cut(cut, group.terminationHook ? forMs / 6 : forMs)
         : network.cut({ ...cut, from: id }, forMs),
     'access-denied': () => network.cut({ service: 'DynamoDB', fate: 'denied' }, forMs / 20),
     'stale-index': () => table.stallIndex(forMs),
-    crash: () => box.restart(worker),
+    crash: () => machine.restart(worker),
     pause: () => worker.process.pause(forMs),
     'reconciler-pause': () => reconciler?.process.pause(forMs / 24),
     restart: () => worker.stop(dice.chance(0.5)),
-    reboot: () => box.reboot(),
-    'clock-jump': () => box.jumpClock(),
+    reboot: () => machine.reboot(),
+    'clock-jump': () => machine.jumpClock(),
     'spot-recommendation': () => {
-      box.spot = { ...box.spot, rebalanceAt: clock.now() };
+      machine.spot = { ...machine.spot, rebalanceAt: clock.now() };
     },
     'spot-interruption': () => {
       // The notice is best effort.
       const warningMs = dice.chance(0.8) ? SPOT_WARNING_MS : 0;
-      box.spot = { interruptionAt: clock.now() + warningMs, ...box.spot };
+      machine.spot = { interruptionAt: clock.now() + warningMs, ...machine.spot };
       clock.after(warningMs, () => ifAllowed(() => group.terminate(id, 'spot-reclaim')));
     },
     // Auto Scaling checks the health of no retained instance.
     'health-replacement': () =>
-      box.instance.state.endsWith(':Retained') || ifAllowed(() => group.terminate(id, 'unhealthy')),
+      machine.instance.state.endsWith(':Retained') || ifAllowed(() => group.terminate(id, 'unhealthy')),
     'zone-failure': () =>
       forAWhile(
         () => group.failZone(zone),
@@ -89,12 +90,12 @@ function strike(
   incidents[fault]();
 }
 
-/** These hit the whole group, and at the rate of the others would leave nothing running. */
+/** These incidents hit the whole group. At the rate of the others they would leave nothing running. */
 const RARE: readonly Fault[] = ['outage', 'access-denied', 'zone-failure', 'refresh'];
 
-/** They go on until the faults next stop. */
-export function startIncidents(site: FaultyFleet): void {
-  const { world } = site.stage;
+/** Causes incidents at random until the faults next stop. */
+export function startIncidents(fleet: FaultyFleet): void {
+  const { world } = fleet.services;
   const { dice } = world;
   const { kinds, rate } = world.plan.faults.incident;
   let cancel: () => void;
@@ -102,17 +103,17 @@ export function startIncidents(site: FaultyFleet): void {
   function next(): void {
     cancel = world.clock.after(dice.gap(SECOND / rate), next);
     const fault = dice.pick(kinds);
-    if (fault === 'reconciler-pause' && !site.reconciler?.process.running) return;
-    // Where protection is the reconciler's, lifting it by hand is a manual termination.
+    if (fault === 'reconciler-pause' && !fleet.reconciler?.process.running) return;
+    // With central protection, lifting protection by hand amounts to a manual termination.
     if (fault === 'protection' && world.plan.group.newInstancesProtected) return;
     if (!fault || (RARE.includes(fault) && dice.chance(0.75))) return;
-    const fitting = [...site.boxes.values()].filter(
-      (box) => !fault.startsWith('spot') || box.instance.market === 'spot',
+    const fitting = [...fleet.machines.values()].filter(
+      (machine) => !fault.startsWith('spot') || machine.instance.market === 'spot',
     );
     const busy = fitting.filter(({ workers }) => workers.some(({ jobs }) => jobs.running.size > 0));
-    const box = (dice.chance(0.5) && dice.pick(busy)) || dice.pick(fitting);
-    const worker = dice.pick(box?.workers ?? []);
-    if (box && worker) strike(site, fault, box, worker);
+    const machine = (dice.chance(0.5) && dice.pick(busy)) || dice.pick(fitting);
+    const worker = dice.pick(machine?.workers ?? []);
+    if (machine && worker) causeIncident(fleet, fault, machine, worker);
   }
   next();
 }

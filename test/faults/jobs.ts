@@ -7,7 +7,7 @@ import type { FaultyMachine } from './faulty-machine.ts';
 import { isBad } from './message-checker.ts';
 import type { Counted, Excuse } from './names.ts';
 import { Process } from './process.ts';
-import { keyOf, type Receipt, type Run } from './receipt.ts';
+import { type Receipt, type Run, receiveKey } from './receipt.ts';
 import type { TrialServices } from './trial-services.ts';
 
 export interface RunningJob {
@@ -28,7 +28,10 @@ const LENGTHS: readonly [Counted, number][] = [
   ['job-of-hours', HOUR],
 ];
 
-/** A job that lost its message is run again for that reason, and not for the abort. */
+/**
+ * The outcome of a run after each kind of abort. A job that lost its message is not here, since the loss explains its
+ * rerun.
+ */
 const RUN_AFTER: Partial<Record<Excuse, Run['outcome']>> = {
   'aborted-on-request': 'stopped',
   'aborted-for-spot': 'stopped',
@@ -41,33 +44,33 @@ export class Jobs {
   readonly running = new Set<RunningJob>();
   /** The body and FIFO group of each job that has failed for the host's fault since the last success, and not before it. */
   readonly failedInARow = new Map<string, string | undefined>();
-  /** Those that had failed here by the time of the last success. */
+  /** The bodies of jobs that failed here before another succeeded, and so look like bad messages to the worker. */
   readonly lookBad = new Set<string>();
   toldToAbort = false;
   readonly #failed = new Set<string>();
-  readonly #stage: TrialServices;
-  readonly #box: FaultyMachine;
+  readonly #services: TrialServices;
+  readonly #machine: FaultyMachine;
   readonly #worker: Process;
 
-  constructor(stage: TrialServices, box: FaultyMachine, worker: Process) {
-    this.#stage = stage;
-    this.#box = box;
+  constructor(services: TrialServices, machine: FaultyMachine, worker: Process) {
+    this.#services = services;
+    this.#machine = machine;
     this.#worker = worker;
   }
 
   async handle(job: Job, { signal, draining, handOver }: JobContext): Promise<void> {
-    const { world, judge, ledger } = this.#stage;
+    const { world, terminationChecker, messageChecker } = this.#services;
     const { plan, note } = world;
-    const box = this.#box;
-    const process = plan.jobsRunAs === 'commands' ? new Process(world, job.id, box) : this.#worker;
-    const receipt = ledger.receiptOf(job) as Receipt;
-    const { broken } = box;
+    const machine = this.#machine;
+    const process = plan.jobsRunAs === 'commands' ? new Process(world, job.id, machine) : this.#worker;
+    const receipt = messageChecker.findReceipt(job) as Receipt;
+    const { broken } = machine;
     const fault = broken ? undefined : world.draw('job');
     const checkpoints = fault === 'job-hands-over';
-    note?.(`${this.#worker.name} starts ${keyOf(receipt.job)} "${job.body}"`);
-    judge.jobStarted(box.instance);
-    if (box.published.pending && box.mostAheadMs === 0) judge.startedUnpublished(box.instance);
-    const run = ledger.starting(receipt);
+    note?.(`${this.#worker.name} starts ${receiveKey(receipt.job)} "${job.body}"`);
+    terminationChecker.jobStarted(machine.instance);
+    if (machine.published.pending && machine.mostAheadMs === 0) terminationChecker.startedUnpublished(machine.instance);
+    const run = messageChecker.starting(receipt);
     const running = { process, startedAt: world.now, receipt, run };
     this.running.add(running);
     const onAbort = (): void => this.#aborted(running, (signal.reason as Partial<JobAborted>).why);
@@ -85,7 +88,7 @@ export class Jobs {
     const handsOver = checkpoints && draining.aborted;
     run.endedAt = world.now;
     if (!signal.aborted) run.outcome = handsOver ? 'stopped' : broken ? 'broken' : fails ? 'failed' : 'succeeded';
-    note?.(`${this.#worker.name} ends ${keyOf(receipt.job)}: ${signal.aborted ? 'aborted' : run.outcome}`);
+    note?.(`${this.#worker.name} ends ${receiveKey(receipt.job)}: ${signal.aborted ? 'aborted' : run.outcome}`);
     if (fails) this.#failed.add(job.body);
     if (run.outcome === 'broken' && !isBad(job) && !this.lookBad.has(job.body))
       this.failedInARow.set(job.body, job.groupId);
@@ -108,31 +111,33 @@ export class Jobs {
   }
 
   #remove(job: RunningJob): void {
-    if (this.running.delete(job)) this.#stage.judge.of(this.#box.instance.id).jobs -= 1;
+    if (this.running.delete(job)) this.#services.terminationChecker.truth(this.#machine.instance.id).jobs -= 1;
   }
 
   #succeeded(lengthMs: number): void {
     const [length] = LENGTHS.find(([, leastMs]) => lengthMs > leastMs) ?? [];
-    if (length) this.#stage.world.count(length);
+    if (length) this.#services.world.count(length);
     for (const body of this.#failed) this.lookBad.add(body);
     this.#failed.clear();
     this.failedInARow.clear();
   }
 
   #aborted({ startedAt, receipt, run }: RunningJob, why: unknown): void {
-    const { world, ledger } = this.#stage;
+    const { world, messageChecker } = this.#services;
     const { now, clock, plan } = world;
-    const { spot, mostAheadMs } = this.#box;
+    const { spot, mostAheadMs } = this.#machine;
     const spotInMs = spot.interruptionAt && spot.interruptionAt - clock.now() - mostAheadMs;
     const overlaps = (other: Run, { receiver }: Receipt): boolean =>
       other !== run && (other.endedAt ?? receiver.process.endedAt ?? now) > startedAt;
-    const hasRival = ledger.historyOf(receipt.job).some((one) => one.runs.some((other) => overlaps(other, one)));
+    const hasRival = messageChecker
+      .receiptsFor(receipt.job)
+      .some((one) => one.runs.some((other) => overlaps(other, one)));
     const excuse = whyAborted(
       { why, receipt, now, startedAt, spotInMs, hasRival, toldToAbort: this.toldToAbort },
       plan,
     );
     if (excuse) world.count(excuse);
-    else world.violate('aborted-in-error', `${keyOf(receipt.job)} was aborted as ${why}, which is not true.`);
+    else world.violate('aborted-in-error', `${receiveKey(receipt.job)} was aborted as ${why}, which is not true.`);
     run.outcome = (excuse && RUN_AFTER[excuse]) ?? 'running';
   }
 }

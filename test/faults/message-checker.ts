@@ -1,9 +1,10 @@
-// The checker of messages. It watches the wire between the workers and the queue, and the jobs themselves.
+// Checks that no message is lost, run twice or dead-lettered without an excuse. It watches the jobs, and the calls
+// between the workers and the queue.
 import type { Job, Message, Queue } from '../../lib/core/ports.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
 import { whyDeadLettered, whyRunAgain } from './excuses.ts';
-import { keyOf, outcomeOf, type Receipt, type Receiver, type Run } from './receipt.ts';
+import { lastOutcome, type Receipt, type Receiver, type Run, receiveKey } from './receipt.ts';
 import type { World } from './world.ts';
 
 /** The job of a bad message fails wherever it runs. */
@@ -34,38 +35,41 @@ export class MessageChecker {
   }
 
   /** A handler sees a copy under its original's id, so a receive is known by its own `attributes` object. */
-  receiptOf(job: Job): Receipt | undefined {
+  findReceipt(job: Job): Receipt | undefined {
     return this.#byAttributes.get(job.attributes);
   }
 
-  historyOf({ body }: Job): readonly Receipt[] {
+  receiptsFor({ body }: Job): readonly Receipt[] {
     return this.#histories.get(body) ?? [];
   }
 
-  /** Only the last receive from a standard queue may start once it is visible: it has no rival, and no order to keep. */
+  /**
+   * Records that a run starts. Its message must still be hidden, except on the last receive from a standard queue,
+   * which no other worker can get and which has no order to keep.
+   */
   starting(receipt: Receipt): Run {
     const world = this.#world;
     const { fifo, maxReceives } = world.plan.queue;
     const { job, hiddenUntil, continued } = receipt;
     const lateMs = world.now - hiddenUntil;
     if (lateMs > 0 && !continued && (fifo || job.attempt !== maxReceives)) {
-      world.violate('started-visible', `${keyOf(job)} starts ${lateMs} ms after its visibility ran out.`);
+      world.violate('started-visible', `${receiveKey(job)} starts ${lateMs} ms after its visibility ran out.`);
     }
     const run: Run = { outcome: 'running' };
     receipt.runs.push(run);
 
     // Every run but the first needs a cause of its own.
-    const history = this.historyOf(job);
+    const history = this.receiptsFor(job);
     const reruns = history.reduce((count, { runs }) => count + runs.length, -1);
     if (reruns === 0) return run;
     const cause = history.flatMap(whyRunAgain)[reruns - 1];
     if (cause) world.count(cause);
-    else world.violate('ran-twice', `"${job.body}" starts again, as ${keyOf(job)}, with no cause.`);
+    else world.violate('ran-twice', `"${job.body}" starts again, as ${receiveKey(job)}, with no cause.`);
     return run;
   }
 
-  /** The queue, at the far end of one worker's wire. */
-  endFor(receiver: Receiver): Queue {
+  /** Returns the queue as one worker's calls reach it, with each call recorded. */
+  queueFor(receiver: Receiver): Queue {
     const { queue } = this;
     return {
       describe: () => queue.describe(),
@@ -74,30 +78,30 @@ export class MessageChecker {
         return messages.map((message) => this.#received(message, receiver, request.visibilityMs));
       },
       hide: async (message, forMs) => {
-        const receipt = this.receiptOf(message.job);
+        const receipt = this.findReceipt(message.job);
         const isRenewal = forMs >= this.#world.plan.queue.visibilityMs;
         if (receipt && isRenewal && this.#misleads(receipt)) return 'lost';
         const result = await queue.hide(message, forMs);
         if (receipt && result === 'lost') receipt.over = true;
-        this.#world.note?.(`${receiver.process.name} hides ${keyOf(message.job)} for ${forMs}: ${result}`);
+        this.#world.note?.(`${receiver.process.name} hides ${receiveKey(message.job)} for ${forMs}: ${result}`);
         if (!receipt || result !== 'hidden') return result;
         receipt.hiddenUntil = this.#world.now + forMs;
         if (!isRenewal) receipt.handedBack ??= receiver.leaving ? 'leaving' : 'staying';
         return result;
       },
       delete: (message) => {
-        const receipt = this.receiptOf(message.job);
-        this.#world.note?.(`${receiver.process.name} deletes ${keyOf(message.job)}`);
+        const receipt = this.findReceipt(message.job);
+        this.#world.note?.(`${receiver.process.name} deletes ${receiveKey(message.job)}`);
         // A continued job may have several messages. `close` finds out if the last of them was deleted too soon.
-        const isSpare = this.historyOf(message.job).some((one) => one.continued || hasSucceeded(one));
+        const isSpare = this.receiptsFor(message.job).some((one) => one.continued || hasSucceeded(one));
         if (receipt?.copies === 0 && !isSpare) {
-          this.#world.violate('message-lost', `${keyOf(message.job)} was deleted with no success and no copy.`);
+          this.#world.violate('message-lost', `${receiveKey(message.job)} was deleted with no success and no copy.`);
         }
         return queue.delete(message);
       },
       resend: async (message, delayMs) => {
-        const receipt = this.receiptOf(message.job);
-        this.#world.note?.(`${receiver.process.name} copies ${keyOf(message.job)}, delayed by ${delayMs}`);
+        const receipt = this.findReceipt(message.job);
+        this.#world.note?.(`${receiver.process.name} copies ${receiveKey(message.job)}, delayed by ${delayMs}`);
         await queue.resend(message, delayMs);
         if (receipt) receipt.copies += 1;
         if (receipt?.runs.length && message.note?.continuation) receipt.continued = true;
@@ -106,18 +110,18 @@ export class MessageChecker {
     };
   }
 
-  /** Once the queue is empty: every job has succeeded, or was dead-lettered for a reason that is not ours. */
+  /** Call this once the queue is empty. Every job must have succeeded, or have been dead-lettered with an excuse. */
   close(): void {
     const world = this.#world;
     const givenUp = new Set<string>();
     for (const job of this.queue.deadLetters) {
-      const last = this.#lastAttemptOf(job);
-      const outcome = outcomeOf(last);
+      const last = this.#findLastAttempt(job);
+      const outcome = lastOutcome(last);
       const hasFailed = outcome === 'failed' || outcome === 'broken';
       const excuse = isBad(job) && hasFailed ? 'dead-letter-of-a-bad-message' : whyDeadLettered(last, world.plan);
       if (excuse) world.count(excuse);
-      else if (outcome === 'broken') world.violate('dead-lettered-by-a-broken-host', `${keyOf(job)} was healthy.`);
-      else world.violate('dead-lettered', `${keyOf(job)} was given up on its last receive.`);
+      else if (outcome === 'broken') world.violate('dead-lettered-by-a-broken-host', `${receiveKey(job)} was healthy.`);
+      else world.violate('dead-lettered', `${receiveKey(job)} was given up on its last receive.`);
       if (excuse !== 'dead-letter-with-a-copy') givenUp.add(job.body);
     }
     for (const [body, history] of this.#histories) {
@@ -126,17 +130,20 @@ export class MessageChecker {
   }
 
   /** SQS counts only a copy's own receives, so workers use up those that are left once the job's attempts are spent. */
-  #lastAttemptOf(deadLetter: Job): Receipt {
-    const last = this.#receipts.get(keyOf(deadLetter)) as Receipt;
-    const history = this.historyOf(deadLetter);
+  #findLastAttempt(deadLetter: Job): Receipt {
+    const last = this.#receipts.get(receiveKey(deadLetter)) as Receipt;
+    const history = this.receiptsFor(deadLetter);
     const lastRun = history.findLast(({ runs }) => runs.length > 0);
-    if (lastRun && outcomeOf(lastRun) !== 'succeeded' && history.some(({ continued }) => continued)) return lastRun;
+    if (lastRun && lastOutcome(lastRun) !== 'succeeded' && history.some(({ continued }) => continued)) return lastRun;
     if (last.runs.length > 0) return last;
     const attempt = Math.max(1, deadLetter.attempt - last.earlierAttempts);
-    return this.#receipts.get(keyOf({ ...deadLetter, attempt })) as Receipt;
+    return this.#receipts.get(receiveKey({ ...deadLetter, attempt })) as Receipt;
   }
 
-  /** Once at a time, and not where lost replies could make several false ones look like a row. */
+  /**
+   * Decides whether a renewal is falsely told that its message is gone. That never happens twice in a row, or where
+   * lost replies could make it look so.
+   */
   #misleads(receipt: Receipt): boolean {
     receipt.misled = !receipt.misled && receipt.troubledAt === undefined && this.#world.draw('renewal') !== undefined;
     if (receipt.misled) this.#world.note?.(`${receipt.receiver.process.name} is falsely told that a message is gone`);
@@ -149,15 +156,15 @@ export class MessageChecker {
     const earlierAttempts = message.note?.attempts ?? 0;
     const times = { receivedAt: now, hiddenUntil: now + visibilityMs };
     const receipt: Receipt = { job, earlierAttempts, receiver, ...times, runs: [], copies: 0, duplicates: 0 };
-    Object.assign(this.#receipts.get(keyOf({ ...job, attempt: job.attempt - 1 })) ?? {}, { superseded: true });
-    this.#receipts.set(keyOf(job), receipt);
+    Object.assign(this.#receipts.get(receiveKey({ ...job, attempt: job.attempt - 1 })) ?? {}, { superseded: true });
+    this.#receipts.set(receiveKey(job), receipt);
     this.#byAttributes.set(job.attributes, receipt);
     this.#histories.get(job.body)?.push(receipt);
-    note?.(`${receiver.process.name} is sent ${keyOf(job)} "${job.body}"`);
+    note?.(`${receiver.process.name} is sent ${receiveKey(job)} "${job.body}"`);
     const fault = plan.queue.fifo ? undefined : this.#world.draw('delivery');
     const deliverAgain = (): void => {
-      if (!this.#world.stormy) return;
-      note?.(`${keyOf(job)} is ${fault}`);
+      if (!this.#world.faultsOn) return;
+      note?.(`${receiveKey(job)} is ${fault}`);
       if (fault === 'delivered-after-delete') {
         receipt.duplicates += 1;
         void this.queue.resend(message, 0);

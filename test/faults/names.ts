@@ -1,6 +1,9 @@
 // Everything that a trial counts. test/faults/README.md explains each.
 
-/** By the occasion on which they can strike. A new occasion goes last, so that each seed keeps the faults that it had. */
+/**
+ * The faults, by the occasion on which they can happen. A new occasion goes last, so that each seed keeps the faults
+ * that it had.
+ */
 export const FAULTS = {
   call: [
     'request-lost',
@@ -56,7 +59,10 @@ export const FAULTS = {
 export type Occasion = keyof typeof FAULTS;
 export type Fault<On extends Occasion = Occasion> = (typeof FAULTS)[On][number];
 
-/** Slow and rare paths. A sweep that reaches none of one proves nothing about it. */
+/**
+ * Slow and rare paths of the shipped code. They are counted, because a sweep proves nothing about a path that it never
+ * reaches.
+ */
 export const PATHS = [
   'termination',
   'termination-by-policy',
@@ -79,7 +85,7 @@ export const PATHS = [
   'records-removed',
 ] as const;
 
-/** Those that take hours, or a breakdown. */
+/** The paths that take hours to reach, or a breakdown. */
 export const LONG_RUN_PATHS = [
   'given-up',
   'retained-terminated',

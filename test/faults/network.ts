@@ -16,19 +16,22 @@ export interface Outage {
   readonly fate: 'throttled' | 'request-lost' | 'reply-lost' | 'denied';
 }
 
-/** About those of the real adapters. A long poll has its wait on top. */
+/** These timeouts are close to those of the real adapters. A long poll has its wait on top. */
 const TIMEOUTS_MS: Record<Service, number> = {
   DynamoDB: 2 * SECOND,
   SQS: 5 * SECOND,
   metadata: 4 * SECOND,
   'Auto Scaling': 10 * SECOND,
 };
-/** Longer than a scale-in's lease, so that a write can land after everything that it was about. */
+/**
+ * A late request can take longer than a scale-in's lease, so that a write can land after the claim that it concerned
+ * has gone.
+ */
 const LATEST_MS = 5 * MINUTE;
 /** The guarantee assumes that Auto Scaling acts within the lease. The reconciler may use the other half of it. */
 const LATEST_FOR_AUTO_SCALING_MS = SHORT_LEASE_MS / 2;
 
-// Made once: stack traces would be a good part of a trial's time.
+// The errors are made once, because their stack traces would take a good part of a trial's time.
 const TIMED_OUT = new ServiceError('unavailable', 'No reply in time');
 const THROTTLED = new ServiceError('unavailable', 'Rate exceeded');
 const RESET = new ServiceError('unavailable', 'Connection reset');
@@ -36,7 +39,10 @@ export const DENIED = new ServiceError('denied', 'Access denied');
 
 type Fate = Fault<'call' | 'poll'> | 'denied' | undefined;
 
-/** Carries calls. A request that has left takes effect whatever becomes of its sender. */
+/**
+ * Carries calls to the services, and loses, delays or repeats some. A request that has left takes effect even if its
+ * sender ends.
+ */
 export class Network {
   readonly #world: World;
   readonly #outages = new Set<Outage>();
@@ -51,13 +57,13 @@ export class Network {
     this.#world.repairAfter(forMs, () => this.#outages.delete(outage));
   }
 
-  /** @param onFault hears of each call that does not simply go through, except for a single denial, which excuses nothing. */
+  /** @param onFault is called for each call that meets a fault, except for a single denial, which excuses nothing. */
   wire(caller: Process, service: Service, from?: string, onFault?: (args: readonly unknown[]) => void): Wire {
     // Only an instance's own credentials fail in passing, and metadata needs none.
     const mayBeDenied = from !== undefined && service !== 'metadata';
     const justDenied = new Set<string>();
     return (send, method, args) => {
-      let fate = this.#fateOf(service, from, method);
+      let fate = this.#drawFate(service, from, method);
       if (!fate && service === 'metadata') return send();
       if (fate) onFault?.(args);
       if (!justDenied.delete(method) && !fate && mayBeDenied && this.#world.draw('authorization')) {
@@ -71,7 +77,7 @@ export class Network {
     };
   }
 
-  #fateOf(service: Service, from: string | undefined, method: string): Fate {
+  #drawFate(service: Service, from: string | undefined, method: string): Fate {
     for (const outage of this.#outages) {
       if (outage.service === service && (outage.from ?? from) === from) return outage.fate;
     }
@@ -102,7 +108,7 @@ export class Network {
       const unheard = (): void => {};
       failAfter(timeoutMs, TIMED_OUT);
       switch (fate) {
-        // What is still on its way when the faults stop lands then, or they would not have stopped.
+        // A late request lands at the latest when the faults stop, so that none disturbs the check of progress.
         case 'request-late':
           return void this.#world.repairAfter(lateMs, land(atOnce));
         case 'request-duplicated':

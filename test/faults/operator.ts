@@ -5,33 +5,36 @@ import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import type { Alarms } from './alarms.ts';
 import type { FaultyFleet } from './faulty-fleet.ts';
 
-/** A silent instance with no hold gets no help, since the reconciler must replace it. */
-export function answerAlarms({ stage: { world, table }, group, boxes }: FaultyFleet, alarms: Alarms): void {
+/**
+ * Repairs or reboots the instances that an alarm points to. A silent instance with no hold gets no help, since the
+ * reconciler must replace it.
+ */
+export function answerAlarms({ services: { world, table }, group, machines }: FaultyFleet, alarms: Alarms): void {
   const now = world.clock.now();
-  for (const box of boxes.values()) {
-    const { id, version } = box.instance;
+  for (const machine of machines.values()) {
+    const { id, version } = machine.instance;
     const record = table.peek(instanceArn(SIMULATED_ACCOUNT, id));
     const reading = record ? ({ kind: 'found', record } as const) : ({ kind: 'absent' } as const);
-    // What `idlefence status` shows of it.
+    // The operator sees what `idlefence status` shows.
     const condition = conditionOf({ reading, at: now });
     const { failingSince } = workOf({ reading, at: now });
-    if (box.broken && failingSince !== undefined && alarms.raised('failing')) {
+    if (machine.broken && failingSince !== undefined && alarms.raised('failing')) {
       world.note?.(`the operator repairs ${id}`);
       world.count('repaired-on-an-alarm');
-      box.broken = false;
+      machine.broken = false;
     }
     const isOrphaned = condition === 'orphaned';
     // The reconciler is sure that an instance should run a worker only if it is of the latest launch template.
     const isInstalled =
       world.plan.reconciler?.workerInstalled && group.instances.every((one) => one.version <= version);
-    const isUnknown = box.dead && condition === 'unknown' && !isInstalled;
+    const isUnknown = machine.dead && condition === 'unknown' && !isInstalled;
     if (
-      box.jobs.length === 0 &&
+      machine.jobs.length === 0 &&
       ((isOrphaned && alarms.raised('orphaned')) || (isUnknown && alarms.raised('unknown')))
     ) {
       world.note?.(`the operator reboots ${id}`);
       world.count('rebooted-on-an-alarm');
-      box.reboot();
+      machine.reboot();
     }
   }
 }

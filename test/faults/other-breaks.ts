@@ -1,6 +1,7 @@
 /**
- * Ways to lose a message, to start or abort a job wrongly, or to stall, which the seven rules do not cover, each with the
- * violation that must show. One that needs the long run names a seed that catches it soon, where the search begins.
+ * Edits that make the shipped code lose a message, start or abort a job wrongly, or stall, without breaking one of the
+ * seven rules. Each names the violation that the simulation must report. One that needs the long run also names the
+ * seed at which the search begins.
  */
 export const OTHER_BREAKS = [
   {

@@ -1,4 +1,4 @@
-// What one seed makes of the fleet, the workload and the faults.
+// A plan is the fleet, the workload and the faults that one seed draws.
 import type { QueueFacts } from '../../lib/core/ports.ts';
 import type { WorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../../lib/core/timing.ts';
@@ -9,16 +9,19 @@ import type { Dice } from './dice.ts';
 import { FAULTS, type Fault, type Occasion } from './names.ts';
 
 export interface Plan {
-  readonly guards: Guards;
+  readonly safeguards: SafeguardsName;
   readonly group: Omit<GroupOptions, 'name' | 'account'>;
   /** The desired capacity swings between about this and a few. */
   readonly peak: number;
   readonly swingMs: number;
-  /** Absent where the reconciler's hook or protection guards the group alone. */
+  /** There is no policy where the reconciler's hook or protection is the only safeguard. */
   readonly policy?: PolicySettings;
-  /** Absent where the policy was attached by hand, with nothing else. */
+  /** There is no reconciler where the policy was attached by hand, with nothing else. */
   readonly reconciler?: { readonly longestJob: `${number}h`; readonly workerInstalled: boolean };
-  /** Absent where a timeout or a short hook would end a job of hours, or no reconciler would notice a dead worker. */
+  /**
+   * There is no long run where a timeout or a short hook would end a job of hours, or no reconciler would notice a dead
+   * worker.
+   */
   readonly longRun?: { readonly lengthMs: number; readonly size: number };
   readonly worker: WorkerSettings;
   readonly workersEach: number;
@@ -34,9 +37,9 @@ export interface Plan {
 
 export const ZONES = ['us-east-1a', 'us-east-1b', 'us-east-1c'] as const;
 
-/** As the construct sets it up. */
+/** The hook as the construct sets it up by default. */
 export const DEFAULT_HOOK = { name: 'drain', heartbeatTimeoutMs: 30 * MINUTE, retainOnAbandon: true } as const;
-/** The least that the construct accepts. It can be extended for a little over 8 hours, and retains nothing. */
+/** The shortest hook that the construct accepts. It can be extended for a little over 8 hours, and retains nothing. */
 const SHORT_HOOK = { name: 'drain', heartbeatTimeoutMs: SHORTEST_HOOK_TIMEOUT_MS } as const;
 
 interface Safeguards {
@@ -55,18 +58,18 @@ const SAFEGUARDS = {
   protection: { protection: true },
 } as const satisfies Record<string, Safeguards>;
 
-export type Guards = keyof typeof SAFEGUARDS;
+export type SafeguardsName = keyof typeof SAFEGUARDS;
 
-/** The order keeps the guards of the seeds that test/faults/faults.test.ts replays. */
-const GUARDS: readonly [Guards, ...Guards[]] = [
+/** A seed picks one of these. Changing their order would change the seeds that test/faults/faults.test.ts replays. */
+const SAFEGUARDS_BY_CHANCE: readonly [SafeguardsName, ...SafeguardsName[]] = [
   'short hook',
   'protection',
   'policy, short hook and protection',
   'policy and reconciler',
   'policy and short hook',
-  ...Array<Guards>(3).fill('defaults'),
+  ...Array<SafeguardsName>(3).fill('defaults'),
   'policy alone',
-  ...Array<Guards>(7).fill('defaults'),
+  ...Array<SafeguardsName>(7).fill('defaults'),
 ];
 
 const RATES: Record<Occasion, readonly [number, number]> = {
@@ -88,7 +91,7 @@ const RATES: Record<Occasion, readonly [number, number]> = {
 };
 
 /** Each seed has about half of the faults. With all of them at once, some would always hide others. */
-function faultsOf(dice: Dice): Plan['faults'] {
+function drawFaults(dice: Dice): Plan['faults'] {
   const entries = Object.entries(FAULTS).map(([on, kinds]) => [
     on,
     { kinds: kinds.filter(() => dice.chance(0.5)), rate: dice.scale(...RATES[on as Occasion]) },
@@ -102,16 +105,16 @@ function longRunMs(dice: Dice): number {
   return dice.chance(0.15) ? dice.scale(12.2 * HOUR, 16 * HOUR) : dice.scale(HOUR, 4 * HOUR);
 }
 
-function policyOf(dice: Dice, guards: Guards, peak: number): PolicySettings {
+function drawPolicy(dice: Dice, safeguards: SafeguardsName, peak: number): PolicySettings {
   const options = {
     cordons: dice.chance(0.9),
     strictZones: dice.chance(0.15),
     budgets: dice.chance(0.1) ? { SCALE_IN: Math.ceil(peak / 2) } : {},
   };
-  return readPolicySettings(guards === 'defaults' ? {} : options);
+  return readPolicySettings(safeguards === 'defaults' ? {} : options);
 }
 
-export function planOf(dice: Dice): Plan {
+export function drawPlan(dice: Dice): Plan {
   // The policy reads a list of up to 100 instances whole, and uses the index only beyond that.
   const peak = dice.chance(0.06)
     ? dice.between(105, 140)
@@ -119,11 +122,11 @@ export function planOf(dice: Dice): Plan {
       ? dice.between(6, 15)
       : dice.between(25, 60);
   const jobMs = dice.chance(0.07) ? dice.scale(30 * SECOND, 4 * MINUTE) : dice.scale(2 * SECOND, 30 * SECOND);
-  const guards = dice.pick(GUARDS);
-  const { policy, hook, protection = false }: Safeguards = SAFEGUARDS[guards];
+  const safeguards = dice.pick(SAFEGUARDS_BY_CHANCE);
+  const { policy, hook, protection = false }: Safeguards = SAFEGUARDS[safeguards];
   const fifo = dice.chance(0.15);
   const plan: Plan = {
-    guards,
+    safeguards,
     group: {
       zones: ZONES.slice(0, dice.between(1, 3)),
       onDemandPercentage: dice.pick([100, 100, 50, 0]),
@@ -139,7 +142,7 @@ export function planOf(dice: Dice): Plan {
     },
     peak,
     swingMs: dice.scale(3 * SECOND, 25 * SECOND),
-    policy: policy ? policyOf(dice, guards, peak) : undefined,
+    policy: policy ? drawPolicy(dice, safeguards, peak) : undefined,
     worker: simulatedSettings({
       concurrency: dice.pick([1, 1, 1, 2, 4]),
       heartbeat: dice.pick(['20s', '20s', '20s', '1m', '10s'] as const),
@@ -151,16 +154,17 @@ export function planOf(dice: Dice): Plan {
     jobsRunAs: dice.pick(['handlers', 'handlers', 'commands', 'commands', 'handlers-in-containers']),
     queue: {
       fifo,
-      // Longer than any hand-back's delay, which is how the ledger tells a renewal from one.
+      // The visibility timeout is longer than any hand-back's delay, which is how `MessageChecker` tells a renewal from
+      // a hand-back.
       visibilityMs: dice.pick([30 * SECOND, MINUTE]),
       retentionMs: 14 * 24 * 60 * MINUTE,
       maxReceives: fifo ? 5 : dice.pick([undefined, 1, 2, 3, 5]),
     },
     jobMs,
     load: dice.chance(0.15) ? dice.scale(0.4, 1.3) : dice.scale(0.02, 0.4),
-    faults: faultsOf(dice),
+    faults: drawFaults(dice),
   };
-  if (guards === 'policy alone') return plan;
+  if (safeguards === 'policy alone') return plan;
   const hasLongRun = hook !== SHORT_HOOK && plan.worker.jobTimeoutMs === undefined;
   return {
     ...plan,

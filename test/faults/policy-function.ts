@@ -19,18 +19,18 @@ interface Heard {
 
 /** The shipped policy in a Lambda function, and what Auto Scaling does with its answers. */
 export class PolicyFunction {
-  readonly #stage: TrialServices;
+  readonly #services: TrialServices;
   readonly #settings: PolicySettings;
   #underWay = 0;
   #heard: Heard | undefined;
 
-  constructor(stage: TrialServices, settings: PolicySettings) {
+  constructor(services: TrialServices, settings: PolicySettings) {
     this.#settings = settings;
-    this.#stage = stage;
+    this.#services = services;
   }
 
   async invoke(event: AutoScalingScaleInEvent): Promise<AutoScalingScaleInResult> {
-    const { world, judge } = this.#stage;
+    const { world, terminationChecker } = this.#services;
     const { dice } = world;
     const fault = world.draw('invocation');
     const skewMs = fault === 'lambda-clock-skew' ? Math.round(dice.pick([-1, 1]) * dice.scale(SECOND, 5 * MINUTE)) : 0;
@@ -46,24 +46,25 @@ export class PolicyFunction {
 
     const ids = await this.#ask(event, process).finally(() => this.#underWay--);
     const answer = { ids, cause: event.Cause, calledAt, calledAtByItsClock };
-    judge.answered(answer);
+    terminationChecker.answered(answer);
     const fate = ids.length > 0 ? world.draw('answer') : undefined;
-    // One that comes after the deadline is not heard, and must not be taken for the one that is.
+    // Auto Scaling ignores an answer that comes after its deadline, so that must not replace the answer that it acts
+    // on.
     if (world.now - calledAt < AWS_TIMINGS.deadlineMs) this.#heard = { answer, late: fate === 'answer-late' };
     return { InstanceIDs: fate === 'answer-ignored' ? [] : ids };
   }
 
   /** The time from the answer that Auto Scaling has just heard to its terminations. */
   actMs(cause: Cause): number {
-    const { world, judge } = this.#stage;
+    const { world, terminationChecker } = this.#services;
     const { answer, late } = this.#heard as Heard;
     const delayMs = late ? Math.ceil(world.dice.scale(5 * SECOND, 1.3 * leaseMsFor(cause))) : AWS_TIMINGS.actMs;
-    world.clock.after(delayMs, () => judge.actedOn(answer));
+    world.clock.after(delayMs, () => terminationChecker.actedOn(answer));
     return delayMs;
   }
 
   async #ask(event: AutoScalingScaleInEvent, process: Process): Promise<string[]> {
-    const { world, network, table } = this.#stage;
+    const { world, network, table } = this.#services;
     const wire = network.wire(process, 'DynamoDB');
     let denied = false;
     const store: Store = wired(table, (...call) =>

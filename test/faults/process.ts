@@ -34,7 +34,7 @@ export class Process {
     return this.endedAt === undefined && this.#world.now >= this.#pausedUntil;
   }
 
-  /** Lets the process hear of something, as soon as it can. */
+  /** Runs `action` in this process, as soon as it is not paused. */
   tell(action: () => void): void {
     if (this.running) action();
     else this.clock.after(0, action);
@@ -50,7 +50,7 @@ export class Process {
     this.endedAt ??= this.#world.now;
   }
 
-  /** What fell due in a pause comes in no particular order. */
+  /** Timers that fell due during a pause fire after it in random order. */
   #afterPause(action: () => void): () => void {
     const { clock, dice, now } = this.#world;
     return clock.after(this.#pausedUntil - now + dice.between(0, 3), action);

@@ -4,7 +4,10 @@ import type { World } from './world.ts';
 
 const LATEST_FAULT_MS = 4 * MINUTE;
 
-/** The target state as one instance's metadata shows it, which is at times a 404. It outlasts a stay in the warm pool. */
+/**
+ * The target lifecycle state as one instance's metadata shows it, which is sometimes a 404. It is kept through a stay
+ * in the warm pool.
+ */
 export class PublishedState {
   /** The machine has started, and its first state has yet to appear. */
   pending = false;
@@ -17,7 +20,7 @@ export class PublishedState {
     this.#instance = instance;
   }
 
-  /** The machine is switched on. */
+  /** Call this when the machine is switched on. */
   start(world: World): void {
     this.#forgotten = undefined;
     const fault = world.draw('publication');

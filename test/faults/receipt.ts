@@ -4,7 +4,7 @@ import type { Process } from './process.ts';
 
 export interface Receiver {
   readonly process: Process;
-  /** It has been told to stop, or that its instance is going. */
+  /** Whether the worker has been told to stop, or that its instance is going. */
   readonly leaving: boolean;
 }
 
@@ -19,7 +19,7 @@ export interface Run {
 
 /** What became of one receive of one message. */
 export interface Receipt {
-  /** As SQS gave it, with this very message's id and count of receives. */
+  /** The job as SQS gave it, with this very message's id and count of receives. */
   readonly job: Job;
   /** The attempts that a copy says were made before it was sent. */
   readonly earlierAttempts: number;
@@ -29,7 +29,7 @@ export interface Receipt {
   readonly receivedAt: number;
   hiddenUntil: number;
   heard?: boolean;
-  /** When a fault last struck a call about it. */
+  /** When a call about this message last met a fault. */
   troubledAt?: number;
   /** The queue has truly said that this receive is over. */
   over?: boolean;
@@ -57,27 +57,30 @@ export interface Receipt {
   };
 }
 
-export const keyOf = ({ id, attempt }: Job): string => `${id}/${attempt}`;
+export const receiveKey = ({ id, attempt }: Job): string => `${id}/${attempt}`;
 
-export const outcomeOf = ({ runs }: Receipt): Run['outcome'] | undefined => runs.at(-1)?.outcome;
+export const lastOutcome = ({ runs }: Receipt): Run['outcome'] | undefined => runs.at(-1)?.outcome;
 
-/** The longest renewal, and the latest that a request lands. An earlier fault has no bearing on a message's return. */
-const BEARING_MS = 21 * MINUTE;
+/** How long a fault can affect a message: the longest renewal, plus the latest that a request lands. */
+const FAULT_EFFECT_MS = 21 * MINUTE;
 
 export function isTroubled({ troubledAt = Number.NEGATIVE_INFINITY, hiddenUntil }: Receipt): boolean {
-  return troubledAt >= hiddenUntil - BEARING_MS;
+  return troubledAt >= hiddenUntil - FAULT_EFFECT_MS;
 }
 
-/** Its worker could not keep it hidden: it had ended, or was paused, or a fault struck a call about the message. */
+/**
+ * Whether the worker could not keep the message hidden, because it had ended or was paused, or a call about the message
+ * met a fault.
+ */
 export function isHindered(receipt: Receipt): boolean {
   const { receiver, receivedAt, hiddenUntil } = receipt;
   const { endedAt = Number.POSITIVE_INFINITY, pauses } = receiver.process;
-  const since = Math.max(receivedAt, hiddenUntil - BEARING_MS);
+  const since = Math.max(receivedAt, hiddenUntil - FAULT_EFFECT_MS);
   const paused = pauses.some(({ from, to }) => from <= hiddenUntil && to >= since);
   return endedAt <= hiddenUntil || paused || isTroubled(receipt);
 }
 
-/** Its worker ended in mid-job or, for a continued job, before it could be sure to have recorded the job's end. */
+/** Whether the worker ended in mid-job or, for a continued job, before it was sure to have recorded the job's end. */
 export function hasLostItsWorker({ runs, continued, receiver: { process } }: Receipt): boolean {
   const run = runs.at(-1);
   if (!run || process.endedAt === undefined) return false;

@@ -11,23 +11,27 @@ import type { TrialServices } from './trial-services.ts';
 
 const DELIVERIES = { 'notice-lost': 0, 'notice-duplicated': 2 } as const;
 
-/** The same API, with each call that lets an instance go put before the judge as it arrives. */
-function watched(autoScaling: AutoScaling, group: AutoScalingGroup, judge: TerminationChecker): AutoScaling {
+/** Returns the same API, and shows the checker each call that lets an instance go, as it arrives. */
+function watched(
+  autoScaling: AutoScaling,
+  group: AutoScalingGroup,
+  terminationChecker: TerminationChecker,
+): AutoScaling {
   const find = (id: string): Instance | undefined =>
     group.instances.concat(group.warmPool).find((one) => one.id === id);
   return {
     ...autoScaling,
     completeHook(name, hook, id) {
-      if (find(id)?.state.endsWith(':Wait')) judge.hookCompleted(id);
+      if (find(id)?.state.endsWith(':Wait')) terminationChecker.hookCompleted(id);
       return autoScaling.completeHook(name, hook, id);
     },
     async setProtection(name, ids, protect) {
-      if (!protect) judge.unprotected(ids);
+      if (!protect) terminationChecker.unprotected(ids);
       await autoScaling.setProtection(name, ids, protect);
     },
     terminate(id, options) {
       const instance = find(id);
-      if (instance) judge.terminating(instance);
+      if (instance) terminationChecker.terminating(instance);
       return autoScaling.terminate(id, options);
     },
   };
@@ -38,11 +42,11 @@ export class ReconcilerFunction extends SimulatedReconciler {
   readonly process: Process;
   readonly alarms: Alarms;
   readonly longestJobMs: number;
-  /** Until then it is not called, as when its schedule is disabled or its concurrency is 0. */
+  /** The reconciler is not called until this time, as when its schedule is disabled or its concurrency is 0. */
   downUntil = 0;
 
   constructor(
-    { world, network, table, judge }: TrialServices,
+    { world, network, table, terminationChecker }: TrialServices,
     group: AutoScalingGroup,
     options: NonNullable<Plan['reconciler']>,
   ) {
@@ -58,7 +62,7 @@ export class ReconcilerFunction extends SimulatedReconciler {
     this.alarms = new Alarms(world, this.longestJobMs);
     const wire = network.wire(process, 'Auto Scaling');
     const wiring: Partial<typeof this.services> = {
-      autoScaling: wired(watched(this.services.autoScaling, group, judge), wire),
+      autoScaling: wired(watched(this.services.autoScaling, group, terminationChecker), wire),
       ec2: wired(this.services.ec2, wire),
       log: (entry) => world.logged(process.name, entry),
       publish: (_, metrics) => this.alarms.published(metrics),

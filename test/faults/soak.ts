@@ -33,23 +33,23 @@ for await (totals of sweep(replay ?? from, { trace: replay && trace, only })) {
   if (totals.seeds >= wanted) break;
 }
 
-const countOf = (...names) => text(names.reduce((sum, name) => sum + (totals.counts.get(name) ?? 0), 0));
+const total = (...names) => text(names.reduce((sum, name) => sum + (totals.counts.get(name) ?? 0), 0));
 for (const [title, names] of Object.entries({
   Faults: Object.values(FAULTS).flat(),
   Paths: [...PATHS, ...LONG_RUN_PATHS],
-  [`Jobs killed or aborted, with an excuse: ${countOf(...EXCUSES.kills)}`]: EXCUSES.kills,
-  [`Dead letters, with an excuse: ${countOf(...EXCUSES.deadLetters)}`]: EXCUSES.deadLetters,
-  [`Jobs run again, with an excuse: ${countOf(...EXCUSES.reruns)}`]: EXCUSES.reruns,
+  [`Jobs killed or aborted, with an excuse: ${total(...EXCUSES.kills)}`]: EXCUSES.kills,
+  [`Dead letters, with an excuse: ${total(...EXCUSES.deadLetters)}`]: EXCUSES.deadLetters,
+  [`Jobs run again, with an excuse: ${total(...EXCUSES.reruns)}`]: EXCUSES.reruns,
   'Repairs by an operator': EXCUSES.repairs,
 })) {
   console.log(`\n${title}`);
-  for (const name of names) console.log(countOf(name).padStart(12), name);
+  for (const name of names) console.log(total(name).padStart(12), name);
 }
 const { user, system } = process.cpuUsage();
 console.log(
-  `\n${text(totals.seeds)} seeds (${countOf('seed-on-the-defaults')} on the defaults, ${countOf('long-run')} with a long run), ` +
-    `${countOf('termination')} terminations, ${countOf('job')} jobs started, ` +
+  `\n${text(totals.seeds)} seeds (${total('seed-on-the-defaults')} on the defaults, ${total('long-run')} with a long run), ` +
+    `${total('termination')} terminations, ${total('job')} jobs started, ` +
     `${text(totals.virtualMs / HOUR)} virtual hours, ${text((user + system) / 1e6)} s of CPU: ` +
     (totals.failed > 0 ? `${totals.failed} FAILED. Replay one with: npm run soak -- --replay SEED` : 'no violation') +
-    `. Excused: ${countOf(...EXCUSES.kills)} kills and ${countOf(...EXCUSES.deadLetters)} dead letters.`,
+    `. Excused: ${total(...EXCUSES.kills)} kills and ${total(...EXCUSES.deadLetters)} dead letters.`,
 );

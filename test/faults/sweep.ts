@@ -2,7 +2,7 @@ import type { Counted } from './names.ts';
 import { runTrial, type TrialOptions } from './trial.ts';
 import type { Violation } from './world.ts';
 
-export interface Totals {
+export interface SweepTotals {
   /** The latest seed, and what it found. */
   readonly seed: number;
   readonly violations: readonly Violation[];
@@ -13,7 +13,7 @@ export interface Totals {
 }
 
 /** Runs one seed after another, for as long as the caller reads on. */
-export async function* sweep(from: number, options?: TrialOptions): AsyncGenerator<Totals> {
+export async function* sweep(from: number, options?: TrialOptions): AsyncGenerator<SweepTotals> {
   const counts = new Map<Counted, number>();
   let failed = 0;
   let virtualMs = 0;

@@ -53,7 +53,7 @@ export class Table implements Store {
     if (!(await this.#items.swap(next, expected))) return false;
     note?.(`${instanceIdOf(arn)} record ${JSON.stringify({ holds: Object.keys(holds), claim, cordon, passedOver })}`);
     this.#unindexed.push({ at: now, arn, record: next });
-    // No trial lasts as long as a record does, so only a very slow clock leads here.
+    // No trial lasts as long as a record's TTL, so only a writer whose clock is far behind leads here.
     if (expiresAt * SECOND < clock.now()) clock.after(dice.scale(10, 30 * SECOND), () => this.#expire(arn, revision));
     return true;
   }

@@ -1,4 +1,5 @@
-// The checker of terminations. It knows what runs where and what was answered, and never reads the table.
+// Checks that no instance is given up or terminated while it runs a job. It knows what runs where and what was
+// answered, and never reads the table.
 import type { Cause } from '../../lib/core/names.ts';
 import { CAUSES } from '../../lib/core/names.ts';
 import { leaseMsFor, MINUTE } from '../../lib/core/timing.ts';
@@ -10,17 +11,17 @@ const NEW_INSTANCE_MS = 5 * MINUTE;
 
 /** The default of `giveUpAfter`. */
 const GIVE_UP_AFTER_MS = 30 * MINUTE;
-/** From the claim that gives an instance up to the latest arrival of the call that terminates it. */
+/** The longest time from the claim that gives an instance up to the arrival of the call that terminates it. */
 const GIVING_UP_MS = 2 * MINUTE;
 
 /** What is true of one instance. */
-export interface Truth {
+export interface InstanceTruth {
   jobs: number;
   /** Deletes of finished jobs' messages that a live worker is waiting for. */
   deletes: number;
-  /** The latest time, by the instance's own clock, until which a write of its own may have vouched for it. */
+  /** Until this time, by the instance's own clock, one of its heartbeats may still count as fresh. */
   vouchedUntil: number;
-  /** Until then, Auto Scaling may act on an answer. */
+  /** Until this time, Auto Scaling may act on an answer that named the instance. */
   promisedUntil: number;
   /** Auto Scaling took longer than the lease over the last answer that it heard. */
   overdue: boolean;
@@ -28,7 +29,7 @@ export interface Truth {
   completed?: boolean;
   /** When a write of its own was last stored, or else when it came up. */
   heardAt?: number;
-  /** When it last spoke again after a silence for which it may be given up. */
+  /** When the instance last wrote again after a silence long enough for it to be given up. */
   revivedAt?: number;
 }
 
@@ -42,23 +43,23 @@ export interface Answer {
 
 export class TerminationChecker {
   readonly #world: World;
-  readonly #truths = new Map<string, Truth>();
+  readonly #truths = new Map<string, InstanceTruth>();
 
   constructor(world: World) {
     this.#world = world;
   }
 
-  of(id: string): Truth {
+  truth(id: string): InstanceTruth {
     const truth = this.#truths.get(id) ?? { jobs: 0, deletes: 0, vouchedUntil: 0, promisedUntil: 0, overdue: false };
     this.#truths.set(id, truth);
     return truth;
   }
 
-  /** For every answer, whether or not Auto Scaling hears it. */
+  /** Checks an answer of the policy, whether or not Auto Scaling gets it in time. */
   answered({ ids, cause, calledAt, calledAtByItsClock }: Answer): void {
     const world = this.#world;
     for (const id of ids) {
-      const truth = this.of(id);
+      const truth = this.truth(id);
       truth.promisedUntil = Math.max(truth.promisedUntil, calledAt + leaseMsFor(cause));
       if (truth.jobs > 0) world.violate('returned-busy', `${id} runs a job.`);
       if (truth.deletes > 0) world.violate('returned-unsettled', `${id} has yet to delete a finished job's message.`);
@@ -68,17 +69,17 @@ export class TerminationChecker {
 
   /** Auto Scaling has heard this answer, and acts on it now. */
   actedOn({ ids, cause, calledAt }: Answer): void {
-    for (const id of ids) this.of(id).overdue = this.#world.now >= calledAt + leaseMsFor(cause);
+    for (const id of ids) this.truth(id).overdue = this.#world.now >= calledAt + leaseMsFor(cause);
   }
 
   hookCompleted(id: string): void {
-    const truth = this.of(id);
+    const truth = this.truth(id);
     truth.completed = true;
     if (truth.jobs > 0) this.#world.violate('released-busy', `${id} runs a job as its hook is completed.`);
   }
 
   heardFrom(id: string): void {
-    const truth = this.of(id);
+    const truth = this.truth(id);
     const { now } = this.#world;
     if (now - (truth.heardAt ?? now) >= GIVE_UP_AFTER_MS) truth.revivedAt = now;
     truth.heardAt = now;
@@ -87,7 +88,7 @@ export class TerminationChecker {
   /** The reconciler's call to terminate an instance has arrived. */
   terminating({ id, state }: Instance): void {
     const world = this.#world;
-    const { jobs, heardAt = world.now, revivedAt = Number.NEGATIVE_INFINITY } = this.of(id);
+    const { jobs, heardAt = world.now, revivedAt = Number.NEGATIVE_INFINITY } = this.truth(id);
     if (state.endsWith(':Retained')) this.hookCompleted(id);
     else if (state !== 'InService') return;
     else if (jobs > 0) world.violate('released-busy', `${id} runs a job as it is given up.`);
@@ -98,12 +99,13 @@ export class TerminationChecker {
 
   unprotected(ids: readonly string[]): void {
     for (const id of ids) {
-      if (this.of(id).jobs > 0) this.#world.violate('released-busy', `${id} runs a job as its protection is lifted.`);
+      if (this.truth(id).jobs > 0)
+        this.#world.violate('released-busy', `${id} runs a job as its protection is lifted.`);
     }
   }
 
   jobStarted({ id, protectedFromScaleIn }: Instance): void {
-    const truth = this.of(id);
+    const truth = this.truth(id);
     const earlyMs = truth.promisedUntil - this.#world.now;
     truth.jobs += 1;
     this.#world.count('job');
@@ -112,21 +114,24 @@ export class TerminationChecker {
     if (earlyMs > 0) this.#world.violate('started-under-claim', `${id} starts a job with ${earlyMs} ms of lease left.`);
   }
 
-  /** For a job that starts while metadata has yet to show a first target state, where the worker's clock can tell. */
+  /**
+   * Checks a job that starts before metadata shows a first target state. It is called only if the worker's clock has
+   * never been ahead.
+   */
   startedUnpublished({ id, launchedAt }: Instance): void {
     const ageMs = this.#world.clock.now() - launchedAt;
     if (ageMs < NEW_INSTANCE_MS) this.#world.violate('started-unpublished', `${id} starts a job, ${ageMs} ms old.`);
   }
 
   recordExpired(id: string): void {
-    if (this.of(id).jobs > 0) this.#world.violate('expired-while-busy', `${id} runs a job.`);
+    if (this.truth(id).jobs > 0) this.#world.violate('expired-while-busy', `${id} runs a job.`);
   }
 
-  /** Just before the machine's jobs end with it. */
+  /** Checks a termination, just before the machine's jobs end with it. */
   switchedOff({ id }: Instance, reason: TerminationReason): void {
     const world = this.#world;
-    const { jobs, overdue, completed } = this.of(id);
-    this.of(id).completed = false;
+    const { jobs, overdue, completed } = this.truth(id);
+    this.truth(id).completed = false;
     const asked = world.plan.policy !== undefined && CAUSES.some((cause) => cause === reason);
     // Only Spot gets past a hook.
     const hooked = world.plan.group.terminationHook !== undefined && reason !== 'spot-reclaim';

@@ -9,12 +9,12 @@ export interface TrialServices {
   readonly world: World;
   readonly network: Network;
   readonly table: Table;
-  readonly ledger: MessageChecker;
-  readonly judge: TerminationChecker;
+  readonly messageChecker: MessageChecker;
+  readonly terminationChecker: TerminationChecker;
 }
 
-export function stageOf(world: World): TrialServices {
-  const judge = new TerminationChecker(world);
-  const table = new Table(world, (id) => judge.recordExpired(id));
-  return { world, judge, table, network: new Network(world), ledger: new MessageChecker(world) };
+export function createServices(world: World): TrialServices {
+  const terminationChecker = new TerminationChecker(world);
+  const table = new Table(world, (id) => terminationChecker.recordExpired(id));
+  return { world, terminationChecker, table, network: new Network(world), messageChecker: new MessageChecker(world) };
 }

@@ -9,8 +9,8 @@ import { type SimulatedWorker, simulatedIdentity, startSimulatedWorker } from '.
 import type { FaultyMachine } from './faulty-machine.ts';
 import { Jobs } from './jobs.ts';
 import { Process } from './process.ts';
-import { outcomeOf, type Receipt, type Receiver } from './receipt.ts';
-import type { Truth } from './termination-checker.ts';
+import { lastOutcome, type Receipt, type Receiver } from './receipt.ts';
+import type { InstanceTruth } from './termination-checker.ts';
 import type { TrialServices } from './trial-services.ts';
 
 /** One process of the shipped worker, from its start to its end. */
@@ -20,37 +20,37 @@ export class Worker implements Receiver {
   readonly place: ReturnType<Host['describe']>;
   readonly jobs: Jobs;
   polledAt = Number.NEGATIVE_INFINITY;
-  readonly #stage: TrialServices;
-  readonly #box: FaultyMachine;
-  readonly #truth: Truth;
+  readonly #services: TrialServices;
+  readonly #machine: FaultyMachine;
+  readonly #truth: InstanceTruth;
   #shipped: SimulatedWorker | undefined;
   #toldToStop = false;
   #deletes = 0;
-  /** Its own last write had a cordon in it. */
+  /** Whether the worker's last write had a cordon in it. */
   #cordoned = false;
 
-  constructor(stage: TrialServices, box: FaultyMachine, place: Worker['place']) {
-    this.#stage = stage;
-    this.#box = box;
-    this.#truth = stage.judge.of(box.instance.id);
+  constructor(services: TrialServices, machine: FaultyMachine, place: Worker['place']) {
+    this.#services = services;
+    this.#machine = machine;
+    this.#truth = services.terminationChecker.truth(machine.instance.id);
     this.place = place;
-    this.holdId = stage.world.random.id();
-    this.process = new Process(stage.world, `${box.instance.id}/${place.pid}`, box);
-    this.jobs = new Jobs(stage, box, this.process);
+    this.holdId = services.world.random.id();
+    this.process = new Process(services.world, `${machine.instance.id}/${place.pid}`, machine);
+    this.jobs = new Jobs(services, machine, this.process);
   }
 
   get leaving(): boolean {
-    return this.#toldToStop || this.#box.spot.interruptionAt !== undefined;
+    return this.#toldToStop || this.#machine.spot.interruptionAt !== undefined;
   }
 
   /** Resolves if the worker ends by itself. */
   async run(): Promise<void> {
-    const { world, network } = this.#stage;
-    const { instance } = this.#box;
+    const { world, network } = this.#services;
+    const { instance } = this.#machine;
     const { id, market } = instance;
     const metadata = {
-      targetState: async () => this.#box.published.read(),
-      ...(market === 'spot' && { spot: async () => this.#box.spot }),
+      targetState: async () => this.#machine.published.read(),
+      ...(market === 'spot' && { spot: async () => this.#machine.spot }),
     };
     const services = {
       clock: this.process.clock,
@@ -61,7 +61,7 @@ export class Worker implements Receiver {
       host: {
         isParentHold: () => false,
         describe: () => this.place,
-        examine: (holdId: string) => this.#box.examine(this, holdId),
+        examine: (holdId: string) => this.#machine.examine(this, holdId),
       },
       log: (entry: LogEntry) => world.logged(this.process.name, entry),
     };
@@ -75,7 +75,7 @@ export class Worker implements Receiver {
     try {
       await this.#shipped.done;
     } catch (error) {
-      // It gives up on starting when a service stays away.
+      // A worker may give up on starting when a service stays unreachable.
       if (!(error instanceof SettingError)) world.violate('worker-threw', messageOf(error));
     }
   }
@@ -101,20 +101,20 @@ export class Worker implements Receiver {
   }
 
   #store(): Store {
-    const { world, network, table, judge } = this.#stage;
-    const wire = network.wire(this.process, 'DynamoDB', this.#box.instance.id);
-    const arn = instanceArn(SIMULATED_ACCOUNT, this.#box.instance.id);
+    const { world, network, table, terminationChecker } = this.#services;
+    const wire = network.wire(this.process, 'DynamoDB', this.#machine.instance.id);
+    const arn = instanceArn(SIMULATED_ACCOUNT, this.#machine.instance.id);
     const silenceMs = silenceMsFor(world.plan.worker.heartbeatMs);
     return wired(table, (send, method, args) => {
       const until = this.process.clock.now() + silenceMs;
-      // A read vouches for nothing, and nor does a write to another item, or one that never arrives.
+      // Only a write to the instance's own record counts as a heartbeat, and only once it arrives.
       const arrive = (): Promise<unknown> => {
         const record = args[0] as InstanceRecord;
         if (method !== 'swap' || record.arn !== arn) return send();
         this.#truth.vouchedUntil = Math.max(this.#truth.vouchedUntil, until);
         return send().then((stored) => {
           if (!stored) return false;
-          judge.heardFrom(this.#box.instance.id);
+          terminationChecker.heardFrom(this.#machine.instance.id);
           this.#cordoned = record.cordon !== undefined;
           return true;
         });
@@ -124,23 +124,23 @@ export class Worker implements Receiver {
   }
 
   #queue(): Queue {
-    const { world, network, ledger } = this.#stage;
+    const { world, network, messageChecker } = this.#services;
     const mark = (message: Message | undefined, marks: Partial<Receipt>): unknown =>
-      message?.job && Object.assign(ledger.receiptOf(message.job) ?? {}, marks);
-    const wire = network.wire(this.process, 'SQS', this.#box.instance.id, ([message]) =>
+      message?.job && Object.assign(messageChecker.findReceipt(message.job) ?? {}, marks);
+    const wire = network.wire(this.process, 'SQS', this.#machine.instance.id, ([message]) =>
       mark(message as Message | undefined, { troubledAt: world.now }),
     );
-    const far = wired(ledger.endFor(this), wire);
+    const far = wired(messageChecker.queueFor(this), wire);
     return {
       describe: far.describe,
       hide: (message, forMs) => {
-        const receipt = ledger.receiptOf(message.job);
+        const receipt = messageChecker.findReceipt(message.job);
         if (receipt && forMs < world.plan.queue.visibilityMs) {
           receipt.returnedWith ??= {
             failedInARow: this.jobs.failedInARow.size,
             inOneGroup: world.plan.queue.fifo && new Set(this.jobs.failedInARow.values()).size === 1,
             lookedBad: this.jobs.lookBad.has(message.job.body),
-            draining: this.leaving || this.#cordoned || this.#box.instance.targetState !== 'InService',
+            draining: this.leaving || this.#cordoned || this.#machine.instance.targetState !== 'InService',
           };
         }
         return far.hide(message, forMs);
@@ -151,15 +151,16 @@ export class Worker implements Receiver {
         const messages = await far.receive(request);
         for (const message of messages) {
           // A reply that is slower than the visibility timeout brings a message that has reappeared already.
-          const tooLate = world.now >= (ledger.receiptOf(message.job)?.hiddenUntil ?? Number.POSITIVE_INFINITY);
+          const tooLate =
+            world.now >= (messageChecker.findReceipt(message.job)?.hiddenUntil ?? Number.POSITIVE_INFINITY);
           mark(message, tooLate ? { heard: true, troubledAt: world.now } : { heard: true });
         }
         if (messages.length > 0 && world.draw('arrival')) this.process.pause(world.dice.scale(SECOND, 2 * MINUTE));
         return messages;
       },
       delete: (message) => {
-        const receipt = ledger.receiptOf(message.job);
-        const count = receipt && outcomeOf(receipt) === 'succeeded' ? 1 : 0;
+        const receipt = messageChecker.findReceipt(message.job);
+        const count = receipt && lastOutcome(receipt) === 'succeeded' ? 1 : 0;
         const add = (deletes: number): void => {
           this.#deletes += deletes;
           this.#truth.deletes += deletes;

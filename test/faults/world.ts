@@ -2,7 +2,7 @@ import type { Clock, Random, Runtime } from '../../lib/core/clock.ts';
 import type { LogEntry } from '../../lib/core/ports.ts';
 import { Dice } from './dice.ts';
 import { type Breach, type Counted, type Fault, LONG_RUN_PATHS, type Occasion, PATHS } from './names.ts';
-import { type Plan, planOf } from './plan.ts';
+import { drawPlan, type Plan } from './plan.ts';
 
 export interface Violation {
   readonly breach: Breach;
@@ -11,7 +11,7 @@ export interface Violation {
   readonly atMs: number;
 }
 
-export type Trace = (atMs: number, line: string) => void;
+export type Tracer = (atMs: number, line: string) => void;
 
 const ALL_PATHS = [...PATHS, ...LONG_RUN_PATHS];
 
@@ -23,19 +23,19 @@ export class World implements Runtime {
   readonly plan: Plan;
   readonly counts = new Map<Counted, number>();
   readonly violations: Violation[] = [];
-  /** Absent unless someone listens, so that `note?.()` builds no text. */
+  /** Adds a line to the trace. It is absent when there is no trace, so that `note?.()` builds no text. */
   readonly note: ((line: string) => void) | undefined;
-  /** Faults strike while this is set. */
-  stormy = false;
+  /** Faults happen only while this is set. */
+  faultsOn = false;
   /** No more work or harm is to come, and the group must come to rest. */
   settling = false;
   readonly #repairs = new Set<() => void>();
 
-  constructor({ clock, random }: Runtime, trace?: Trace) {
+  constructor({ clock, random }: Runtime, trace?: Tracer) {
     this.clock = clock;
     this.random = random;
     this.dice = new Dice(random);
-    this.plan = planOf(this.dice);
+    this.plan = drawPlan(this.dice);
     this.note = trace && ((line) => trace(this.now, line));
   }
 
@@ -46,7 +46,7 @@ export class World implements Runtime {
   /** The fault that strikes on this occasion, if one does. */
   draw<On extends Occasion>(on: On): Fault<On> | undefined {
     const { kinds, rate } = this.plan.faults[on];
-    const fault = this.stormy && this.dice.chance(rate) ? this.dice.pick<Fault<On>>(kinds) : undefined;
+    const fault = this.faultsOn && this.dice.chance(rate) ? this.dice.pick<Fault<On>>(kinds) : undefined;
     if (fault) this.count(fault);
     return fault;
   }
@@ -60,13 +60,13 @@ export class World implements Runtime {
     if (Number.isFinite(delayMs)) this.clock.after(delayMs, once);
   }
 
-  stir(): void {
-    this.stormy = true;
+  startFaults(): void {
+    this.faultsOn = true;
     this.note?.('the faults begin');
   }
 
-  calm(): void {
-    this.stormy = false;
+  stopFaults(): void {
+    this.faultsOn = false;
     this.note?.('the faults stop');
     for (const repair of this.#repairs) repair();
   }

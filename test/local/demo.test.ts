@@ -1,6 +1,6 @@
 import { stripVTControlCharacters } from 'node:util';
 import { describe, expect, test } from 'vitest';
-import { problemsOf } from '../../lib/local/demo.ts';
+import { listProblems } from '../../lib/local/demo.ts';
 import { liveView } from '../../lib/local/views.ts';
 import { finished, idlefence, usersOwnSettings } from '../support/cli.ts';
 import { eventually } from '../support/processes.ts';
@@ -52,7 +52,7 @@ describe('the demo', { concurrent: true, timeout: 300_000 }, () => {
 });
 
 test('a lost job is a failure too', () => {
-  expect(problemsOf({ jobsKilled: 0, jobsLost: 1, completed: true })).toEqual(['Jobs lost: 1.']);
+  expect(listProblems({ jobsKilled: 0, jobsLost: 1, completed: true })).toEqual(['Jobs lost: 1.']);
 });
 
 test('the live view shows each instance, and redraws in place', () => {

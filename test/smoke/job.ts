@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { DynamoDB } from '@aws-sdk/client-dynamodb';
 import { type Message, SQS } from '@aws-sdk/client-sqs';
-import { nameOf } from '../../lib/aws/faults.ts';
+import { errorName } from '../../lib/aws/faults.ts';
 import { readSelf } from '../../lib/aws/instance-metadata.ts';
 import { instanceIdOf, TABLE } from '../../lib/core/names.ts';
 import type { Report } from './report.ts';
@@ -19,7 +19,8 @@ async function main(): Promise<void> {
   const verdict = (request: Promise<unknown>): Promise<string> =>
     request.then(
       () => 'allowed',
-      (error: unknown) => (nameOf(error) === 'AccessDeniedException' ? 'denied' : `answered with ${nameOf(error)}`),
+      (error: unknown) =>
+        errorName(error) === 'AccessDeniedException' ? 'denied' : `answered with ${errorName(error)}`,
     );
   const read = (key: typeof own): Promise<string> =>
     verdict(dynamodb.batchGetItem({ RequestItems: { [TableName]: { Keys: [key] } } }));

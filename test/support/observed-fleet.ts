@@ -1,12 +1,12 @@
 import { ledgerKey } from '../../lib/core/names.ts';
 import { placeholderRecord } from '../../lib/fence/transitions.ts';
-import { autoScalingOf } from '../../lib/sim/group-services.ts';
+import { simulatedAutoScaling } from '../../lib/sim/group-services.ts';
 import { staged } from './reconciled-fleet.ts';
 
 /** A group with a policy that is never given the time to be called, and a store that cannot be written through. */
 export async function observed(states, options) {
   const s = await staged(states, { policy: () => ({ InstanceIDs: [] }), ...options });
-  const autoScaling = autoScalingOf(s.group);
+  const autoScaling = simulatedAutoScaling(s.group);
   const store = { get: (arns) => s.store.get(arns), list: (range, limit) => s.store.list(range, limit) };
   const { name, account } = s.group.options;
   return Object.assign(s, {

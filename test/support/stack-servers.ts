@@ -1,4 +1,5 @@
-// Auto Scaling, CloudFormation, IAM and Lambda on loopback, as far as the stack's functions and the smoke test call them.
+// Fakes of CloudFormation, IAM and Lambda, served on one loopback port with the fake Auto Scaling. They have only the
+// actions that the stack's functions and the smoke test call.
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { LOCAL_ACCOUNT } from '../../lib/local/environment.ts';
@@ -14,9 +15,9 @@ import { GROUP } from './records.ts';
  * state of the other services too. Tests read and change it.
  */
 export async function startControl(passes = () => true) {
-  const aws = fakeAutoScaling();
-  Object.assign(aws, {
-    group: aws.addGroup(GROUP, [], { MaxSize: 2 }),
+  const autoScaling = fakeAutoScaling();
+  const aws = Object.assign(autoScaling, {
+    group: autoScaling.addGroup(GROUP, [], { MaxSize: 2 }),
     stack: { status: 'DELETE_IN_PROGRESS', template: 'WorkersASG', groupName: GROUP },
     /** The stack's resources, by logical id, and the variables of its functions, by name. */
     resources: {},
@@ -70,7 +71,7 @@ export async function startControl(passes = () => true) {
 
   const server = createServer(async (request, response) => {
     if (request.method === 'PUT') {
-      // As S3 does: the URL is signed for no content type.
+      // S3 would refuse this too, since the URL is signed for no content type.
       if (request.headers['content-type']) return response.writeHead(403).end();
       aws.replies.push(await json(request));
       return response.end();

@@ -1,11 +1,11 @@
 import { drain } from '../../lib/operator/drain.ts';
 import { setPaused } from '../../lib/operator/pause.ts';
 import { replace } from '../../lib/operator/replace.ts';
-import { autoScalingOf } from '../../lib/sim/group-services.ts';
+import { simulatedAutoScaling } from '../../lib/sim/group-services.ts';
 
 /** An operator's commands on a scene or a staged fleet. Each resolves once it has ended, in virtual time. */
 export function steering(s) {
-  const services = { ...s.time, store: s.store, autoScaling: autoScalingOf(s.group) };
+  const services = { ...s.time, store: s.store, autoScaling: simulatedAutoScaling(s.group) };
   const group = s.group.options.name;
   async function finish(promise) {
     let done = false;

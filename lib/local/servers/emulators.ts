@@ -26,7 +26,7 @@ export async function listen(server: Server, port = 0): Promise<LocalServer> {
 
 export function startDynamoDb(port = 0): Promise<LocalServer> {
   const server = dynalite({ createTableMs: 0, deleteTableMs: 0 });
-  // Its own also closes the database, and a write under way then throws where nobody can catch it.
+  // dynalite's own `close` also closes the database, and a write under way then throws where nobody can catch it.
   server.close = Server.prototype.close;
   return listen(server, port);
 }

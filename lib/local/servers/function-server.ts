@@ -2,7 +2,7 @@ import { createServer } from 'node:http';
 import { ONE_CORE_MB } from '../../core/set-up.ts';
 import { type LocalServer, listen } from './emulators.ts';
 
-/** Read at each request, so a change shows at once. */
+/** The server reads this object at each request, so a change to it shows at once. */
 export interface FunctionDescription {
   readonly arn: string;
   readonly variables: Readonly<Record<string, string>>;
@@ -20,7 +20,7 @@ export const invokeGrant = (arn: string, roleArn: string): object => ({
   Resource: arn,
 });
 
-/** Lambda's GetFunctionConfiguration and GetPolicy, for one function. It runs nothing. */
+/** Serves Lambda's GetFunctionConfiguration and GetPolicy for one function. It cannot invoke the function. */
 export function startFunctionServer(described: FunctionDescription): Promise<LocalServer> {
   return listen(
     createServer(({ url = '' }, response) => {

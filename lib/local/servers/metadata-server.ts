@@ -4,20 +4,20 @@ import type { Market } from '../../core/names.ts';
 import { LOCAL_ACCOUNT, LOCAL_REGION } from '../environment.ts';
 import { type LocalServer, listen } from './emulators.ts';
 
-/** Read at each request, so a change shows at once. */
+/** The server reads this object at each request, so a change to it shows at once. */
 export interface InstanceFacts {
   readonly id: string;
   readonly zone: string;
   readonly market: Market;
   readonly launchedAt: number;
-  /** Left out where the instance's tags are not in its metadata. */
+  /** Leave this out for an instance whose metadata does not show its tags. */
   readonly group?: string;
   readonly targetState?: string;
   readonly interruptionAt?: number;
   readonly rebalanceAt?: number;
 }
 
-function pagesOf(instance: InstanceFacts): Record<string, string | undefined> {
+function metadataPages(instance: InstanceFacts): Record<string, string | undefined> {
   const notice = (at: number | undefined, field: string, rest = {}): string | undefined =>
     at === undefined ? undefined : JSON.stringify({ ...rest, [field]: new Date(at).toISOString() });
   return {
@@ -38,7 +38,7 @@ function pagesOf(instance: InstanceFacts): Record<string, string | undefined> {
   };
 }
 
-/** One instance's metadata service. Like one that requires IMDSv2, it answers only to its token. */
+/** Serves one instance's metadata. It requires an IMDSv2 token. */
 export function startMetadata(instance: InstanceFacts): Promise<LocalServer> {
   const token = randomUUID();
   return listen(
@@ -48,7 +48,7 @@ export function startMetadata(instance: InstanceFacts): Promise<LocalServer> {
         return headers['x-aws-ec2-metadata-token-ttl-seconds'] ? reply(200, token) : reply(400);
       }
       if (headers['x-aws-ec2-metadata-token'] !== token) return reply(401);
-      const page = pagesOf(instance)[url];
+      const page = metadataPages(instance)[url];
       return reply(page === undefined ? 404 : 200, page);
     }),
   );

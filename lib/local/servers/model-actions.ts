@@ -1,13 +1,13 @@
-// A group of the model, and its machines in EC2, as the actions of a query server.
+// The actions of the Auto Scaling and EC2 APIs for one group of the model, to be served by `startQueryServer`.
 import { ServiceError } from '../../core/errors.ts';
 import { functionOf, type GroupInstance, STATES_BATCH } from '../../core/group.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { AutoScalingGroup } from '../../sim/auto-scaling.ts';
-import { aliasArnOf, autoScalingOf } from '../../sim/group-services.ts';
+import { simulatedAliasArn, simulatedAutoScaling } from '../../sim/group-services.ts';
 import { ROLE_ARN } from '../environment.ts';
 import { type Input, invalid, refusal } from './query-server.ts';
 
-export interface ModelServing {
+export interface ModelActionOptions {
   /** The model has no maximum size of its own. */
   readonly maxSize?: number;
   /** Cuts a list into pages. @default one page */
@@ -16,9 +16,9 @@ export interface ModelServing {
 
 type Actions = Record<string, (input: Input) => Promise<object>>;
 
-const listOf = (value: Input[string]): string[] => [value ?? []].flat();
+const asList = (value: Input[string]): string[] => [value ?? []].flat();
 
-const shapeOf = ({ id, zone, state, weight, template, ...instance }: GroupInstance): object => ({
+const toAwsInstance = ({ id, zone, state, weight, template, ...instance }: GroupInstance): object => ({
   InstanceId: id,
   AvailabilityZone: zone,
   LifecycleState: state,
@@ -34,10 +34,10 @@ function refusalFor(error: unknown): unknown {
 
 export function modelActions(
   model: AutoScalingGroup,
-  { maxSize, page = (name, items) => ({ [name]: items }) }: ModelServing = {},
+  { maxSize, page = (name, items) => ({ [name]: items }) }: ModelActionOptions = {},
 ): Actions {
   const { name } = model.options;
-  const service = autoScalingOf(model);
+  const service = simulatedAutoScaling(model);
 
   const hookCall = (method: 'extendHook' | 'completeHook') => async (input: Input) => {
     if (await service[method](name, String(input.LifecycleHookName), String(input.InstanceId))) return;
@@ -53,7 +53,7 @@ export function modelActions(
 
   const actions: Record<string, (input: Input) => unknown> = {
     async DescribeAutoScalingGroups(input) {
-      const asked = listOf(input.AutoScalingGroupNames ?? name).includes(name) ? name : '';
+      const asked = asList(input.AutoScalingGroupNames ?? name).includes(name) ? name : '';
       const group = await service.describe(asked, { instances: input.IncludeInstances !== 'false' });
       const shape = group && {
         AutoScalingGroupName: name,
@@ -69,7 +69,7 @@ export function modelActions(
           RetentionTriggers: { TerminateHookAbandon: group.retainsAbandoned ? 'retain' : 'terminate' },
         },
         WarmPoolConfiguration: group.hasWarmPool ? { PoolState: 'Stopped' } : undefined,
-        Instances: group.instances.map(shapeOf),
+        Instances: group.instances.map(toAwsInstance),
       };
       return page('AutoScalingGroups', shape ? [shape] : [], input);
     },
@@ -87,7 +87,7 @@ export function modelActions(
     },
     async DescribeWarmPool(input) {
       const group = await service.describe(name, { instances: false });
-      return page('Instances', group ? (await service.warmPool(group)).map(shapeOf) : [], input);
+      return page('Instances', group ? (await service.warmPool(group)).map(toAwsInstance) : [], input);
     },
     DescribeLifecycleHooks: async () => ({
       LifecycleHooks: (await service.terminationHooks(name)).map((hook) => ({
@@ -101,19 +101,19 @@ export function modelActions(
     CompleteLifecycleAction: hookCall('completeHook'),
     SetDesiredCapacity: resize,
     SetInstanceProtection: (input) =>
-      service.setProtection(name, listOf(input.InstanceIds), input.ProtectedFromScaleIn === 'true'),
+      service.setProtection(name, asList(input.InstanceIds), input.ProtectedFromScaleIn === 'true'),
     TerminateInstanceInAutoScalingGroup: (input) =>
       service.terminate(String(input.InstanceId), { decrement: input.ShouldDecrementDesiredCapacity === 'true' }),
     async UpdateAutoScalingGroup(input) {
-      const policies = listOf(input.TerminationPolicies);
+      const policies = asList(input.TerminationPolicies);
       const arn = functionOf(policies);
-      if (arn && arn !== aliasArnOf(model)) throw invalid(`${arn} does not exist.`);
+      if (arn && arn !== simulatedAliasArn(model)) throw invalid(`${arn} does not exist.`);
       if (input.DesiredCapacity !== undefined) resize(input);
       const retain = input['InstanceLifecyclePolicy.RetentionTriggers.TerminateHookAbandon'] === 'retain';
       if (policies.length > 0) await service.setTerminationPolicies(name, policies, { retain });
     },
     DescribeInstances(input) {
-      const ids = Object.entries(input).flatMap(([key, id]) => (key.startsWith('Filter.1.Value.') ? listOf(id) : []));
+      const ids = Object.entries(input).flatMap(([key, id]) => (key.startsWith('Filter.1.Value.') ? asList(id) : []));
       if (input['Filter.1.Name'] !== 'instance-id' || ids.length > STATES_BATCH) {
         throw refusal('FilterLimitExceeded', `Filter by instance-id, with up to ${STATES_BATCH} ids.`);
       }
@@ -133,7 +133,7 @@ export function modelActions(
     },
   };
 
-  const guarded = (act: (input: Input) => unknown) => async (input: Input) => {
+  const withAwsErrors = (act: (input: Input) => unknown) => async (input: Input) => {
     if ((input.AutoScalingGroupName ?? name) !== name) throw invalid('AutoScalingGroup name not found');
     try {
       return (await act(input)) ?? {};
@@ -141,5 +141,5 @@ export function modelActions(
       throw refusalFor(error);
     }
   };
-  return Object.fromEntries(Object.entries(actions).map(([action, act]) => [action, guarded(act)]));
+  return Object.fromEntries(Object.entries(actions).map(([action, act]) => [action, withAwsErrors(act)]));
 }

@@ -1,4 +1,4 @@
-// The wire protocol of Auto Scaling, and EC2's dialect of it, so that the real SDK can talk to a stand-in.
+// Serves AWS's Query protocol, as Auto Scaling and EC2 speak it, so that the real SDK can call a fake.
 import { createServer, type RequestListener } from 'node:http';
 import { text } from 'node:stream/consumers';
 import XmlBuilder from 'fast-xml-builder';
@@ -7,17 +7,17 @@ import { type LocalServer, listen } from './emulators.ts';
 
 export type Input = Record<string, string | string[] | undefined>;
 
-/** Giving no result drops the connection. */
+/** Answers one action. If it gives no result, the connection is dropped. */
 export type Serve = (action: string, input: Input) => Promise<object | undefined> | object | undefined;
 
 const EC2_VERSION = '2016-11-15';
 
-/** Throw it from an action. */
+/** Returns an error that an action throws in order to reply with that AWS error code. */
 export const refusal = (Code: string, message: string, status = 400): Error =>
   Object.assign(new Error(message), { Code, status });
 export const invalid = (message: string): Error => refusal('ValidationError', ` ${message}`);
 
-/** Runs the action of that name. */
+/** Returns a `Serve` that looks each action up in `actions`. */
 export function perform(actions: Readonly<Record<string, (input: Input) => ReturnType<Serve>>>): Serve {
   return (action, input) => {
     if (!Object.hasOwn(actions, action)) throw refusal('InvalidAction', `Could not find operation ${action}`);
@@ -25,7 +25,7 @@ export function perform(actions: Readonly<Record<string, (input: Input) => Retur
   };
 }
 
-/** `A.member.1=x` is the list `A`. */
+/** Decodes a request. The parameters `A.member.1=x&A.member.2=y` become the list `A`. */
 function decode(body: string): Input {
   const input: Input = {};
   for (const [key, value] of new URLSearchParams(body)) {

@@ -1,9 +1,10 @@
-// Where capacity is added and taken away: the purchase option first, then the zone, and only then a policy's order.
+// Decides where capacity is added and removed. Auto Scaling balances purchase options first, then zones, and only then
+// applies a policy's order.
 import type { Market } from '../../core/names.ts';
 import type { Instance } from './instance.ts';
 
-/** What the group aims for. */
-export interface Shape {
+/** The zones, capacity and mix of purchase options that the group aims for. */
+export interface GroupShape {
   readonly zones: readonly string[];
   readonly desired: number;
   readonly onDemandPercentage: number;
@@ -14,11 +15,11 @@ type Unit = Pick<Instance, 'zone' | 'market' | 'weight'>;
 
 /** Capacity by zone and by purchase option. */
 export class Spread {
-  readonly #shape: Shape;
+  readonly #shape: GroupShape;
   readonly #zones = new Map<string, number>();
   readonly #markets: Record<Market, number> = { 'on-demand': 0, spot: 0 };
 
-  constructor(shape: Shape, instances: readonly Unit[]) {
+  constructor(shape: GroupShape, instances: readonly Unit[]) {
     this.#shape = shape;
     for (const instance of instances) this.add(instance);
   }
@@ -32,7 +33,10 @@ export class Spread {
     return this.#zones.get(zone) ?? 0;
   }
 
-  /** A zone that has left the group's list is fuller than any other. */
+  /**
+   * Returns a zone's capacity. A zone that was removed from the group counts as fuller than any other, so that it is
+   * emptied first.
+   */
   fullness(zone: string): number {
     return this.#shape.zones.includes(zone) ? this.capacityIn(zone) : Number.MAX_SAFE_INTEGER;
   }
@@ -74,7 +78,10 @@ export function takeFrom(spread: Spread, candidates: readonly Instance[], capaci
   return taken;
 }
 
-/** The candidates of the purchase options that are to shrink, in the zones that are to shrink or are just as full. */
+/**
+ * Returns the candidates that Auto Scaling suggests to a policy. They have a purchase option that is to shrink, and are
+ * in a zone that is to shrink or is just as full.
+ */
 export function overfull(spread: Spread, candidates: readonly Instance[], planned: readonly Instance[]): Instance[] {
   const markets = new Set(planned.map(({ market }) => market));
   const zones = new Set(planned.map(({ zone }) => zone));
@@ -88,7 +95,9 @@ export interface Move {
   readonly toZone: string;
 }
 
-/** The moves that even out the zones. They stay within 10% of the desired capacity, or one instance. */
+/**
+ * Returns the moves that even out the zones. Together they are at most 10% of the desired capacity, or one instance.
+ */
 export function movesToBalance(
   spread: Spread,
   candidates: readonly Instance[],

@@ -20,10 +20,10 @@ export function builtInOrder(policies: readonly BuiltInPolicy[], { clock, random
     ClosestToNextInstanceHour: closestToHour,
   };
   const lots = new Map<Instance, number>();
-  function lotOf(instance: Instance): number {
+  function drawLot(instance: Instance): number {
     const lot = lots.get(instance) ?? random.fraction();
     lots.set(instance, lot);
     return lot;
   }
-  return (a, b) => policies.reduce((rank, policy) => rank || orders[policy](a, b), 0) || lotOf(a) - lotOf(b);
+  return (a, b) => policies.reduce((rank, policy) => rank || orders[policy](a, b), 0) || drawLot(a) - drawLot(b);
 }

@@ -5,20 +5,23 @@ import { takeFrom } from './balance.ts';
 import { builtInOrder } from './built-in-policies.ts';
 import { Fleet } from './fleet.ts';
 import type { Instance, Member } from './instance.ts';
-import { type Need, type Needs, needsOf, spreadOf } from './needs.ts';
+import { computeNeeds, currentSpread, type Need, type Needs } from './needs.ts';
 import type { GroupOptions, Timings } from './options.ts';
-import { callWithRetries, eventOf } from './policy-call.ts';
+import { buildEvent, callWithRetries } from './policy-call.ts';
 import type { Refresh } from './refresh.ts';
 import { type Replacement, warmAt } from './replacement.ts';
 
-/** A lifetime can be longer than a real timer reaches. */
+/** A maximum instance lifetime can be longer than `setTimeout` allows, so a long wait is made in steps. */
 const LONGEST_SLEEP_MS = 24 * HOUR;
 const DECLINED = 'Could not terminate instances due to unactionable response from custom termination policy.';
 const NONE_RETURNED = 'No terminable instances returned from the Lambda function';
 const ALL_PROTECTED =
   'Could not scale to desired capacity because all remaining instances are protected from scale in.';
 
-/** Moves a fleet towards what is wanted. A group at rest has no timer, so simulated days cost nothing. */
+/**
+ * Launches and terminates instances until the group needs nothing. A group at rest has no timer, so simulated days cost
+ * nothing.
+ */
 export class Controller {
   readonly fleet: Fleet;
   refresh: Refresh | undefined;
@@ -28,11 +31,11 @@ export class Controller {
   readonly #runtime: Runtime;
   readonly #options: GroupOptions;
   readonly #timings: Timings;
-  /** A round is due or under way. */
+  /** Whether a round, which asks the policy and acts on its answer, is due or under way. */
   #inRounds = false;
   #cancelWaking: (() => void) | undefined;
-  /** The history gets each of these once, until the need has passed. */
-  readonly #complaints = new Set<string>();
+  /** The cancelled activities that are already in the history. Each is recorded once for as long as its cause lasts. */
+  readonly #cancellations = new Set<string>();
 
   constructor(runtime: Runtime, options: GroupOptions, timings: Timings) {
     this.#runtime = runtime;
@@ -42,13 +45,13 @@ export class Controller {
     this.fleet = new Fleet(runtime, options, timings, () => this.review());
   }
 
-  /** To be called after every change. */
+  /** Launches what is missing and schedules a round if one is needed. Call it after every change. */
   review(nextRoundInMs: number = this.#timings.firstCallMs): void {
     this.refresh?.review();
     const { target, outgoing, need, allProtected } = this.#needs();
     this.fleet.growTo(target, outgoing);
-    if (allProtected) this.#complain(ALL_PROTECTED);
-    else if (!need) this.#complaints.clear();
+    if (allProtected) this.#recordCancellation(ALL_PROTECTED);
+    else if (!need) this.#cancellations.clear();
     this.#scheduleWaking();
     if (!need || this.#inRounds) return;
     this.#inRounds = true;
@@ -69,10 +72,10 @@ export class Controller {
 
   #needs(): Needs {
     const listsProtected = Boolean(this.policyAttached && this.#options.policy && this.#options.listsProtected);
-    return needsOf(this.fleet, this.#replacement(), { now: this.#runtime.clock.now(), listsProtected });
+    return computeNeeds(this.fleet, this.#replacement(), { now: this.#runtime.clock.now(), listsProtected });
   }
 
-  /** Wakes at the next end of a warm-up, a lifetime or a refresh's patience. */
+  /** Schedules a review for when a warm-up or an instance's lifetime next ends, or a refresh would time out. */
   #scheduleWaking(): void {
     this.#cancelWaking?.();
     const range = this.#replacement()?.range;
@@ -102,10 +105,10 @@ export class Controller {
       finish(clock.monotonic());
       return;
     }
-    const newEvent = () => eventOf(this.#options, need);
+    const newEvent = () => buildEvent(this.#options, need);
     callWithRetries({ clock, policy, deadlineMs }, newEvent, (reply, askedAt) => {
       const ids = reply.kind === 'answered' ? reply.ids : undefined;
-      if (ids?.length === 0) this.#complain(DECLINED, NONE_RETURNED);
+      if (ids?.length === 0) this.#recordCancellation(DECLINED, NONE_RETURNED);
       if (!ids?.length) return finish(askedAt);
       clock.after(typeof actMs === 'function' ? actMs(need.cause) : actMs, () => {
         this.#actOnAnswer(need.cause, ids);
@@ -114,7 +117,7 @@ export class Controller {
     });
   }
 
-  /** The group has moved on since it asked, so the answer counts only for what is still needed. */
+  /** The group may have changed since it asked, so the answer is used only for what is still needed. */
   #actOnAnswer(cause: Cause, ids: readonly string[]): void {
     const { need } = this.#needs();
     if (need?.cause !== cause) return;
@@ -137,13 +140,13 @@ export class Controller {
       return;
     }
     const order = builtInOrder(this.#options.builtInPolicies ?? ['Default'], this.#runtime);
-    for (const instance of takeFrom(spreadOf(this.fleet), choices, capacity, order)) {
+    for (const instance of takeFrom(currentSpread(this.fleet), choices, capacity, order)) {
       this.fleet.terminate(instance as Member, cause);
     }
   }
 
-  #complain(description: string, statusMessage?: string): void {
-    if (!this.#complaints.has(description)) this.fleet.record('Cancelled', description, statusMessage);
-    this.#complaints.add(description);
+  #recordCancellation(description: string, statusMessage?: string): void {
+    if (!this.#cancellations.has(description)) this.fleet.record('Cancelled', description, statusMessage);
+    this.#cancellations.add(description);
   }
 }

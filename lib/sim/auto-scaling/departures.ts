@@ -8,7 +8,10 @@ import type { GroupOptions, Timings } from './options.ts';
 /** How long EC2 goes on describing a terminated instance. */
 const REMEMBERED_MS = HOUR;
 
-/** AWS's words for a scale-in, a request and a health check. The others are guesses. */
+/**
+ * The causes in the group's history. Those for a scale-in, a request and a health check are AWS's words, and the others
+ * are guesses.
+ */
 const CAUSES: Record<TerminationReason, string> = {
   SCALE_IN: 'a difference between desired and actual capacity',
   INSTANCE_REFRESH: 'an instance refresh',
@@ -18,26 +21,29 @@ const CAUSES: Record<TerminationReason, string> = {
   'spot-reclaim': 'an EC2 Spot Instance interruption notice',
 };
 
-interface Parts extends Runtime {
+interface DepartureServices extends Runtime {
   readonly options: GroupOptions;
   readonly timings: Timings;
   readonly members: Map<string, Member>;
   record(description: string, cause: string): void;
-  /** An instance has left the group, or has come to rest in it. */
+  /** Called when an instance has left the group or has been retained. */
   changed(): void;
 }
 
-/** The way out of service: through the hook, if there is one, to the end or into the warm pool. */
+/**
+ * Takes instances out of service: through the termination hook if there is one, and then to termination or into the
+ * warm pool.
+ */
 export class Departures {
   readonly hook: TerminationHook;
   readonly listeners: ((notice: LifecycleNotice) => void)[] = [];
-  readonly #parts: Parts;
+  readonly #parts: DepartureServices;
   readonly #pool = new Set<Member>();
   /** Machines on which nothing runs any more, though EC2 may still call them `shutting-down`. */
   readonly #off = new WeakSet<Member>();
   readonly #endedAt = new Map<string, number>();
 
-  constructor(parts: Parts) {
+  constructor(parts: DepartureServices) {
     this.#parts = parts;
     this.hook = new TerminationHook(parts.clock, parts.options.terminationHook);
   }
@@ -103,7 +109,7 @@ export class Departures {
     if (member.inServiceAt !== undefined) this.#parts.options.onTerminate?.(member, reason);
   }
 
-  /** Starts a stopped instance of that place, if the pool has one. */
+  /** Starts a stopped instance of that zone and purchase option, if the warm pool has one. */
   leaveWarmPool(zone: string, market: Market): Member | undefined {
     const member = [...this.#pool].find(
       (one) => one.state === 'Warmed:Stopped' && one.zone === zone && one.market === market,

@@ -1,6 +1,6 @@
 import type { Runtime } from '../../core/clock.ts';
 import type { Market } from '../../core/names.ts';
-import { type Shape, Spread } from './balance.ts';
+import { type GroupShape, Spread } from './balance.ts';
 import { Departures } from './departures.ts';
 import {
   capacityOf,
@@ -9,13 +9,13 @@ import {
   type LifecycleState,
   type Member,
   type TerminationReason,
-  targetOf,
+  toTargetState,
 } from './instance.ts';
 import type { Activity, GroupOptions, Timings } from './options.ts';
 
 const ONE_TYPE: InstanceType = { instanceType: 't4g.micro', weight: 1 };
 
-export interface Blueprint extends Partial<InstanceType> {
+export interface InstanceSpec extends Partial<InstanceType> {
   readonly zone: string;
   /** @default 'on-demand' */
   readonly market?: Market;
@@ -23,8 +23,8 @@ export interface Blueprint extends Partial<InstanceType> {
   readonly launchedAt?: number;
 }
 
-/** A group's instances: how they come, and the one way in which they go. */
-export class Fleet implements Shape {
+/** A group's instances, and their launches. `Departures` handles their terminations. */
+export class Fleet implements GroupShape {
   readonly activities: Activity[] = [];
   readonly zonesDown = new Set<string>();
   readonly onDemandPercentage: number;
@@ -32,9 +32,9 @@ export class Fleet implements Shape {
   zones: readonly string[];
   desired = 0;
   version = 1;
-  /** Set for a while after a launch has failed. */
+  /** Launches pause for a while after one has failed. */
   launchesPaused = false;
-  /** Detached instances stay, since they still run and can still be terminated. */
+  /** This includes detached instances, since they still run and can still be terminated. */
   readonly #members = new Map<string, Member>();
   readonly #runtime: Runtime;
   readonly #options: GroupOptions;
@@ -42,7 +42,7 @@ export class Fleet implements Shape {
   readonly #changed: () => void;
   #launches = 0;
 
-  /** @param changed is called after each change that time brings about. */
+  /** @param changed is called after each change that a timer makes. */
   constructor(runtime: Runtime, options: GroupOptions, timings: Timings, changed: () => void) {
     this.#runtime = runtime;
     this.#options = options;
@@ -104,15 +104,15 @@ export class Fleet implements Shape {
     this.#boot(batch, capacity < target && refused.size > 0);
   }
 
-  /** Launches exactly these, with no second choice of zone. */
-  launch(blueprints: readonly Required<Omit<Blueprint, 'launchedAt'>>[]): void {
-    const batch = blueprints.flatMap((blueprint) => this.#tryLaunch(blueprint) ?? []);
-    this.#boot(batch, batch.length < blueprints.length);
+  /** Launches exactly these instances. A launch that fails is not tried in another zone. */
+  launch(specs: readonly Required<Omit<InstanceSpec, 'launchedAt'>>[]): void {
+    const batch = specs.flatMap((spec) => this.#tryLaunch(spec) ?? []);
+    this.#boot(batch, batch.length < specs.length);
   }
 
   /** Adds an instance that is running already. */
-  attach(blueprint: Blueprint): Member {
-    const member = this.#create(blueprint);
+  attach(spec: InstanceSpec): Member {
+    const member = this.#create(spec);
     this.#enterService(member, member.launchedAt);
     return member;
   }
@@ -122,22 +122,22 @@ export class Fleet implements Shape {
     this.departures.begin(member, reason);
   }
 
-  #tryLaunch(blueprint: Blueprint & { readonly market: Market }): Member | undefined {
-    const { zone, market } = blueprint;
+  #tryLaunch(spec: InstanceSpec & { readonly market: Market }): Member | undefined {
+    const { zone, market } = spec;
     if (!this.#options.launchFails?.({ zone, market })) {
-      return this.departures.leaveWarmPool(zone, market) ?? this.#create(blueprint);
+      return this.departures.leaveWarmPool(zone, market) ?? this.#create(spec);
     }
     this.record('Failed', 'Launching a new EC2 instance', `No ${market} capacity in ${zone}`);
     return undefined;
   }
 
-  #create({ zone, market = 'on-demand', ...given }: Blueprint): Member {
+  #create({ zone, market = 'on-demand', ...given }: InstanceSpec): Member {
     const { clock, random } = this.#runtime;
     const { name, instanceTypes = [] } = this.#options;
     const type = instanceTypes[this.#launches % instanceTypes.length] ?? ONE_TYPE;
     const hex = (value: number, digits: number): string => Math.floor(value).toString(16).padStart(digits, '0');
     const member: Member = {
-      // Chance comes first, so that the order of ids says nothing of age. The count keeps them distinct.
+      // An id starts with random digits, so that ids do not sort by age, and ends with a count that makes it unique.
       id: `i-0${hex(random.fraction() * 2 ** 40, 10)}${hex(++this.#launches, 6)}`,
       group: name,
       zone,
@@ -151,7 +151,7 @@ export class Fleet implements Shape {
       inServiceAt: undefined,
       protectedFromScaleIn: false,
       get targetState() {
-        return targetOf(this.state);
+        return toTargetState(this.state);
       },
     };
     this.#members.set(member.id, member);

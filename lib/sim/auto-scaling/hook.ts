@@ -10,7 +10,7 @@ export interface HookOptions {
   readonly heartbeatTimeoutMs?: number;
   /** What a timeout counts as. @default 'ABANDON' */
   readonly defaultResult?: HookResult;
-  /** The group's `TerminateHookAbandon` is `retain`. */
+  /** Whether the group's `TerminateHookAbandon` is `retain`. */
   readonly retainOnAbandon?: boolean;
 }
 
@@ -25,45 +25,45 @@ export interface LifecycleNotice {
   readonly Destination: 'EC2' | 'WarmPool';
 }
 
-interface Action {
+interface LifecycleAction {
   readonly hook: HookOptions;
-  /** No heartbeat reaches past this. */
+  /** Heartbeats cannot extend the action past this time. */
   readonly capAt: number;
   cancel?(): void;
   end(retained: boolean): void;
 }
 
-const timeoutOf = ({ heartbeatTimeoutMs = HOUR }: HookOptions): number => heartbeatTimeoutMs;
+const timeoutMs = ({ heartbeatTimeoutMs = HOUR }: HookOptions): number => heartbeatTimeoutMs;
 
 /** A group's termination lifecycle hook, and the instances that wait on it. */
 export class TerminationHook {
   options: HookOptions | undefined;
   readonly #clock: Clock;
-  readonly #actions = new Map<string, Action>();
+  readonly #actions = new Map<string, LifecycleAction>();
 
   constructor(clock: Clock, options: HookOptions | undefined) {
     this.#clock = clock;
     this.put(options);
   }
 
-  /** Taking the hook away lets the waiting instances go. */
+  /** Sets or removes the hook. Removing it lets the waiting instances terminate. */
   put(options: HookOptions | undefined): void {
-    if (options && (timeoutOf(options) < 30 * SECOND || timeoutOf(options) > 2 * HOUR)) {
+    if (options && (timeoutMs(options) < 30 * SECOND || timeoutMs(options) > 2 * HOUR)) {
       throw new ServiceError('invalid', 'The heartbeat timeout must be between 30 and 7200 seconds.');
     }
     this.options = options;
     if (!options) for (const id of [...this.#actions.keys()]) this.#end(id, 'CONTINUE');
   }
 
-  begin(id: string, hook: HookOptions, end: Action['end']): void {
-    this.#actions.set(id, { hook, capAt: this.#clock.monotonic() + Math.min(48 * HOUR, 100 * timeoutOf(hook)), end });
+  begin(id: string, hook: HookOptions, end: LifecycleAction['end']): void {
+    this.#actions.set(id, { hook, capAt: this.#clock.monotonic() + Math.min(48 * HOUR, 100 * timeoutMs(hook)), end });
     this.heartbeat(hook.name, id);
   }
 
   heartbeat(name: string, id: string): void {
     const action = this.#active(name, id);
     action.cancel?.();
-    const leftMs = Math.min(timeoutOf(action.hook), action.capAt - this.#clock.monotonic());
+    const leftMs = Math.min(timeoutMs(action.hook), action.capAt - this.#clock.monotonic());
     action.cancel = this.#clock.after(leftMs, () => this.#end(id, action.hook.defaultResult ?? 'ABANDON'));
   }
 
@@ -72,7 +72,7 @@ export class TerminationHook {
     this.#end(id, result);
   }
 
-  #active(name: string, id: string): Action {
+  #active(name: string, id: string): LifecycleAction {
     const action = this.#actions.get(id);
     if (action?.hook.name === name) return action;
     throw new ServiceError('invalid', `No active Lifecycle Action found with instance ID ${id}`);

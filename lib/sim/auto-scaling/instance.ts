@@ -41,7 +41,7 @@ export interface Member extends InstanceType {
   readonly launchedAt: number;
   /** The version of the launch template. Each instance refresh starts a new one. */
   readonly version: number;
-  /** What instance metadata shows: where the instance is headed, not where it is. */
+  /** The target lifecycle state in instance metadata, which is the state that the instance is moving to. */
   readonly targetState: TargetState;
   state: LifecycleState;
   ec2State: Ec2State;
@@ -49,9 +49,9 @@ export interface Member extends InstanceType {
   protectedFromScaleIn: boolean;
 }
 
-/** A live view: it changes as the model runs. */
+/** A read-only view of an instance, which changes as the model runs. */
 export type Instance = Readonly<Member>;
 
-export function targetOf(state: LifecycleState): TargetState {
+export function toTargetState(state: LifecycleState): TargetState {
   return TARGETS[state];
 }

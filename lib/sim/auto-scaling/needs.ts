@@ -1,19 +1,19 @@
-// What a group wants at one moment. Nothing here changes it.
+// Computes what a group needs to launch or terminate at one moment. Nothing here changes the group.
 import type { Cause } from '../../core/names.ts';
 import { type Move, movesToBalance, overfull, Spread, takeFrom } from './balance.ts';
 import { oldestFirst } from './built-in-policies.ts';
 import type { Fleet } from './fleet.ts';
 import { capacityOf, type Instance } from './instance.ts';
-import type { Question } from './policy-call.ts';
+import type { PolicyQuestion } from './policy-call.ts';
 import { allowanceFor, type Replacement } from './replacement.ts';
 
-export interface Need extends Question {
+export interface Need extends PolicyQuestion {
   /** The most capacity that may go. */
   readonly capacity: number;
   /** What the built-in policies choose from. */
   readonly candidates: readonly Instance[];
   readonly overridesProtection: boolean;
-  /** For `REBALANCE`, which launches and does not terminate. */
+  /** The moves of a `REBALANCE`, which launches instances and leaves the terminations to a later scale-in. */
   readonly moves: readonly Move[];
 }
 
@@ -27,27 +27,27 @@ export interface Needs {
   readonly allProtected: boolean;
 }
 
-export const spreadOf = (fleet: Fleet): Spread => new Spread(fleet, fleet.inState('Pending', 'InService'));
+export const currentSpread = (fleet: Fleet): Spread => new Spread(fleet, fleet.inState('Pending', 'InService'));
 
-/** The plan goes by age, so that one round after another asks the same while nothing changes. */
+/** Plans to take the oldest instances, so that each round sends the same event for as long as nothing changes. */
 export function needFor(fleet: Fleet, cause: Cause, candidates: readonly Instance[], capacity: number): Need {
-  const planned = takeFrom(spreadOf(fleet), candidates, capacity, oldestFirst);
-  const offered = cause === 'MAX_INSTANCE_LIFETIME' ? candidates : overfull(spreadOf(fleet), candidates, planned);
+  const planned = takeFrom(currentSpread(fleet), candidates, capacity, oldestFirst);
+  const offered = cause === 'MAX_INSTANCE_LIFETIME' ? candidates : overfull(currentSpread(fleet), candidates, planned);
   return { cause, capacity, candidates, planned, offered, overridesProtection: false, moves: [] };
 }
 
 function rebalancing(fleet: Fleet, candidates: readonly Instance[]): Need | undefined {
   if (fleet.launchesPaused || fleet.inState('Pending').length > 0) return undefined;
-  const moves = movesToBalance(spreadOf(fleet), candidates, fleet.openZones, fleet.desired);
+  const moves = movesToBalance(currentSpread(fleet), candidates, fleet.openZones, fleet.desired);
   if (moves.length === 0) return undefined;
   const planned = moves.map(({ from }) => from);
-  const offered = overfull(spreadOf(fleet), candidates, planned);
+  const offered = overfull(currentSpread(fleet), candidates, planned);
   const capacity = capacityOf(planned);
   return { cause: 'REBALANCE', capacity, candidates, planned, offered, overridesProtection: false, moves };
 }
 
-/** One cause at a time: scale-in, then replacement, then rebalancing. */
-export function needsOf(
+/** A group acts on one cause at a time: scale-in first, then replacement, then rebalancing. */
+export function computeNeeds(
   fleet: Fleet,
   replacement: Replacement | undefined,
   { now, listsProtected }: { readonly now: number; readonly listsProtected: boolean },
@@ -69,7 +69,8 @@ export function needsOf(
       const replacing = needFor(fleet, cause, listsProtected ? outdated : outgoing, spare);
       if (replacing.planned.length > 0) return { ...replacing, overridesProtection };
     }
-    // Weights can leave a surplus that is smaller than any instance. A real one would grow with each move.
+    // With weights, a surplus smaller than any instance can remain. A larger one blocks rebalancing, which would add to
+    // it.
     const settled = inService.every(({ weight }) => weight > surplus);
     const replacing = replacement?.cause === 'INSTANCE_REFRESH' || outgoing.length > 0;
     return settled && !replacing ? rebalancing(fleet, listed) : undefined;

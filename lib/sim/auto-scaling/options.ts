@@ -12,27 +12,27 @@ export type BuiltInPolicy =
   'Default' | 'OldestInstance' | 'NewestInstance' | 'OldestLaunchTemplate' | 'ClosestToNextInstanceHour';
 
 export interface Timings {
-  /** From a launch to `InService`. */
+  /** The time from a launch to `InService`. */
   readonly launchMs: number;
   /** The pause after a launch that failed. */
   readonly launchRetryMs: number;
-  /** From the need for a termination to the first call. */
+  /** The time from the need for a termination to the first call of the policy. */
   readonly firstCallMs: number;
-  /** From the start of a round's last attempt to the next round. */
+  /** The time from the start of a round's last attempt to the next round. */
   readonly roundMs: number;
   readonly deadlineMs: number;
-  /** From an answer to the termination. AWS documents no bound, so a function can stretch it, call by call. */
+  /** The time from an answer to the termination. AWS documents no bound, so a function can choose it for each call. */
   readonly actMs: number | ((cause: Cause) => number);
-  /** From the start of a termination, which metadata shows, to the end of whatever runs on the machine. */
+  /** The time from the start of a termination, which metadata shows, until the machine's processes end. */
   readonly shutdownMs: number;
   /** The least and the most time that an instance stays in the group as `Terminating`. A longer shutdown extends it. */
   readonly terminationMs: readonly [least: number, most: number];
   /** A refresh fails when it has replaced nothing for this long. */
-  readonly refreshPatienceMs: number;
+  readonly refreshStallMs: number;
   readonly longestRefreshMs: number;
 }
 
-/** As documented or observed, but for the two launch timings, which are guesses, and the harshest shutdown. */
+/** AWS's documented or observed timings. The two for launches are guesses, and `shutdownMs` is the worst case. */
 export const AWS_TIMINGS = {
   launchMs: MINUTE,
   launchRetryMs: MINUTE,
@@ -42,7 +42,7 @@ export const AWS_TIMINGS = {
   actMs: SECOND,
   shutdownMs: 0,
   terminationMs: [21 * SECOND, 44 * SECOND],
-  refreshPatienceMs: HOUR,
+  refreshStallMs: HOUR,
   longestRefreshMs: 14 * 24 * HOUR,
 } as const satisfies Timings;
 
@@ -50,7 +50,10 @@ export const AWS_TIMINGS = {
 export interface HealthyRange {
   /** @default 90 */
   readonly minHealthyPercentage?: number;
-  /** Where the range has no room for one instance, stating this launches first, and omitting it terminates first. */
+  /**
+   * If the range has no room to replace even one instance, the group launches first when this is given, and terminates
+   * first when it is not.
+   */
   readonly maxHealthyPercentage?: number;
   /** How long a new instance is in service before it counts as healthy. @default 0 */
   readonly warmupMs?: number;
@@ -69,13 +72,13 @@ export interface GroupOptions {
   readonly zones: readonly string[];
   /** @default 0 */
   readonly desiredCapacity?: number;
-  /** The rest is Spot. @default 100 */
+  /** The share of the capacity that is on-demand. The rest is Spot. @default 100 */
   readonly onDemandPercentage?: number;
-  /** Launched in turn. @default one type, of weight 1 */
+  /** The types are launched in turn. @default one type, of weight 1 */
   readonly instanceTypes?: readonly InstanceType[];
-  /** Without one, the built-in policies choose alone. */
+  /** The custom termination policy. Without one, the built-in policies choose alone. */
   readonly policy?: CustomPolicy;
-  /** They trim an answer that has too many ids. @default ['Default'] */
+  /** The built-in policies also trim an answer that has too many ids. @default ['Default'] */
   readonly builtInPolicies?: readonly BuiltInPolicy[];
   readonly newInstancesProtected?: boolean;
   readonly terminationHook?: HookOptions;
@@ -84,7 +87,7 @@ export interface GroupOptions {
   /** Applies to the calls that go through `group.api`. @default no limit */
   readonly apiLimit?: ApiLimit;
   readonly maxInstanceLifetimeMs?: number;
-  /** Governs replacement at the end of a lifetime, and is the default of a refresh. */
+  /** The healthy range for replacements at the end of a lifetime, and the default for a refresh. */
   readonly maintenancePolicy?: HealthyRange;
   /** Whether protected instances appear in `Instances`. What AWS does is not known. @default false */
   readonly listsProtected?: boolean;
@@ -93,11 +96,11 @@ export interface GroupOptions {
   /** Whether a refresh's wait for a terminating instance counts toward its hour. What AWS does is not known. @default true */
   readonly refreshCountsWaiting?: boolean;
   readonly timings?: Partial<Timings>;
-  /** Asked before each launch. Unlike a zone's outage, the group learns of this only by trying. */
+  /** Called before each launch. Unlike with `failZone`, the group learns of the failure only by trying. */
   launchFails?(place: { readonly zone: string; readonly market: Market }): boolean;
-  /** The machine is up and in service, also on its return from the warm pool. */
+  /** Called when an instance enters service, also on its return from the warm pool. */
   onLaunch?(instance: Instance): void;
-  /** The machine is off, for good or in the warm pool, with whatever ran on it. Only for an instance that came up. */
+  /** Called when an instance that was in service is switched off, for good or into the warm pool. */
   onTerminate?(instance: Instance, reason: TerminationReason): void;
 }
 
@@ -107,6 +110,6 @@ export interface Activity {
   readonly statusCode: 'Successful' | 'Failed' | 'Cancelled';
   readonly description: string;
   readonly statusMessage?: string;
-  /** Only of a termination. */
+  /** Only a termination has a cause. */
   readonly cause?: string;
 }

@@ -1,4 +1,4 @@
-// The wire between Auto Scaling and a custom termination policy.
+// How Auto Scaling calls a custom termination policy: the event, the deadline and the retries.
 import type { AutoScalingScaleInEvent, AutoScalingTerminationRequest } from 'aws-lambda';
 import * as v from 'valibot';
 import type { Clock } from '../../core/clock.ts';
@@ -7,12 +7,12 @@ import { placeKey } from './balance.ts';
 import type { Instance } from './instance.ts';
 import type { CustomPolicy, GroupOptions } from './options.ts';
 
-const MOST_INSTANCES = 30_000;
+const MAX_INSTANCES = 30_000;
 const ATTEMPTS = 3;
 const GROUP_UUID = '00000000-0000-4000-8000-000000000000';
 
-/** What the group has to say to its policy. */
-export interface Question {
+/** What the group asks of its policy. `offered` becomes the event's `Instances`. */
+export interface PolicyQuestion {
   readonly cause: Cause;
   /** The instances that the group would take by itself. Only their places and sizes are sent. */
   readonly planned: readonly Instance[];
@@ -22,7 +22,10 @@ export interface Question {
 export type Reply =
   { readonly kind: 'answered'; readonly ids: readonly string[] } | { readonly kind: 'failed' | 'timed-out' };
 
-export function eventOf(options: GroupOptions, { cause, planned, offered }: Question): AutoScalingScaleInEvent {
+export function buildEvent(
+  options: GroupOptions,
+  { cause, planned, offered }: PolicyQuestion,
+): AutoScalingScaleInEvent {
   const { name, account, capacityCounts } = options;
   const quotas = new Map<string, AutoScalingTerminationRequest>();
   for (const instance of planned) {
@@ -40,14 +43,14 @@ export function eventOf(options: GroupOptions, { cause, planned, offered }: Ques
     AutoScalingGroupARN: `${prefix}:autoScalingGroup:${GROUP_UUID}:autoScalingGroupName/${name}`,
     AutoScalingGroupName: name,
     CapacityToTerminate: [...quotas].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, quota]) => quota),
-    Instances: offered.slice(0, MOST_INSTANCES).map(({ zone, id, instanceType, market }) => ({
+    Instances: offered.slice(0, MAX_INSTANCES).map(({ zone, id, instanceType, market }) => ({
       AvailabilityZone: zone,
       InstanceId: id,
       InstanceType: instanceType,
       InstanceMarketOption: market,
     })),
     Cause: cause,
-    ...(offered.length > MOST_INSTANCES && { HasMoreInstances: true }),
+    ...(offered.length > MAX_INSTANCES && { HasMoreInstances: true }),
   };
 }
 
@@ -61,7 +64,9 @@ async function invoke(policy: CustomPolicy, event: AutoScalingScaleInEvent): Pro
   }
 }
 
-/** One round. Only a timeout is retried at once, and the abandoned attempt runs on with nobody to hear it. */
+/**
+ * Makes one round of calls. Only a timeout is retried at once. The abandoned call runs on, and its answer is ignored.
+ */
 export function callWithRetries(
   { clock, policy, deadlineMs }: { readonly clock: Clock; readonly policy: CustomPolicy; readonly deadlineMs: number },
   newEvent: () => AutoScalingScaleInEvent,

@@ -38,9 +38,9 @@ export class Refresh implements RefreshStatus {
   }
 
   get failsAt(): number {
-    const { refreshPatienceMs, longestRefreshMs } = this.#timings;
-    const patienceMs = this.#wasWaiting && !this.#countsWaiting ? Number.POSITIVE_INFINITY : refreshPatienceMs;
-    return Math.min(this.#progressAt + patienceMs, this.startedAt + longestRefreshMs);
+    const { refreshStallMs, longestRefreshMs } = this.#timings;
+    const stallMs = this.#wasWaiting && !this.#countsWaiting ? Number.POSITIVE_INFINITY : refreshStallMs;
+    return Math.min(this.#progressAt + stallMs, this.startedAt + longestRefreshMs);
   }
 
   replacement(): Replacement {

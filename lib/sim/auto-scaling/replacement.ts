@@ -6,10 +6,13 @@ import type { HealthyRange } from './options.ts';
 export interface Replacement {
   readonly cause: 'INSTANCE_REFRESH' | 'MAX_INSTANCE_LIFETIME';
   readonly range: HealthyRange;
-  /** In service, and to be replaced. Protected ones are among them. */
+  /** The instances in service that are to be replaced, protected ones included. */
   readonly outdated: readonly Instance[];
   readonly overridesProtection: boolean;
-  /** It begins no new batch for now. Launches that are under way go on, and the desired capacity is still made up. */
+  /**
+   * While a refresh waits for terminating instances, it begins no new batch. Launches still make up the desired
+   * capacity.
+   */
   readonly waiting?: boolean;
 }
 

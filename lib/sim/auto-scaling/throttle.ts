@@ -10,7 +10,7 @@ export interface ApiLimit {
 
 /** The token bucket that all calls to the API share, and a count of them. */
 export class Throttle {
-  /** By action, refused ones included. */
+  /** The number of calls of each action, throttled ones included. */
   readonly calls = new Map<string, number>();
   throttled = 0;
   readonly #clock: Clock;

@@ -1,6 +1,6 @@
 import type { Clock } from '../../core/clock.ts';
 
-/** A clock whose timers can all be ended at once, for good. */
+/** Returns a clock whose `stop` cancels all its timers, present and future. */
 export function stoppableClock(clock: Clock): Clock & { stop(): void } {
   const waiting = new Set<() => void>();
   let stopped = false;
@@ -26,7 +26,10 @@ export function stoppableClock(clock: Clock): Clock & { stop(): void } {
   };
 }
 
-/** The same for virtual time, where a timer that is left holds nothing up. Keeping no list of them is much quicker. */
+/**
+ * Like `stoppableClock`, but much faster, since it only mutes its timers. Use it in virtual time, where a leftover
+ * timer keeps no process alive.
+ */
 export function switchableClock(clock: Clock): Clock & { stop(): void } {
   let stopped = false;
   return {

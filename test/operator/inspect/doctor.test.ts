@@ -8,7 +8,7 @@ import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
 import { ROLE_ARN } from '../../../lib/local/environment.ts';
 import { invokeGrant, startFunctionServer } from '../../../lib/local/servers/function-server.ts';
 import { examine } from '../../../lib/operator/doctor/doctor.ts';
-import { aliasArnOf } from '../../../lib/sim/group-services.ts';
+import { simulatedAliasArn } from '../../../lib/sim/group-services.ts';
 import { useCloud } from '../../support/cloud.ts';
 import { observed } from '../../support/observed-fleet.ts';
 import { HOOK } from '../../support/reconciled-fleet.ts';
@@ -19,7 +19,7 @@ const scene = useCloud();
 /** A sound set-up, which each test breaks in one way. The function is read through the real SDK. */
 async function setUp(states = ['idle', 'busy']) {
   const s = await observed(states, { terminationHook: { ...HOOK, defaultResult: 'ABANDON', retainOnAbandon: true } });
-  const arn = aliasArnOf(s.group);
+  const arn = simulatedAliasArn(s.group);
   const lambda = { arn, variables: { IDLEFENCE_TABLE: 'fence' }, statements: [invokeGrant(arn, ROLE_ARN)] };
   const server = await startFunctionServer(lambda);
   vi.stubEnv('AWS_ENDPOINT_URL_LAMBDA', server.url);

@@ -8,15 +8,13 @@ import { build } from 'esbuild';
 import { createTable } from '../lib/aws/create-table.ts';
 import { type Endpoints, loopbackEnvironment } from '../lib/local/environment.ts';
 import { standalone } from '../scripts/bundling.ts';
-import type { Usage } from './programs/servers.ts';
+import type { TableUsage } from './programs/servers.ts';
 
-/** One line of the results. `met` is left out where there is no target. */
-export interface Row {
+/** One row of the table of results. */
+export interface ResultRow {
   readonly what: string;
   readonly ours: string;
   readonly baseline?: string;
-  readonly target?: string;
-  readonly met?: boolean;
 }
 
 export const ROOT = join(import.meta.dirname, '..');
@@ -29,7 +27,7 @@ export function medianBy<Value>(values: readonly Value[], measure: (value: Value
 
 export const median = (values: readonly number[]): number => medianBy(values, Number);
 
-export const figure = (value: number): string => value.toLocaleString('en-US', { maximumSignificantDigits: 3 });
+export const rounded = (value: number): string => value.toLocaleString('en-US', { maximumSignificantDigits: 3 });
 export const withLatency = (what: string, latencyMs: number): string =>
   latencyMs ? `${what}, +${latencyMs} ms` : what;
 
@@ -39,7 +37,7 @@ export async function timeCommand(args: readonly string[], env: NodeJS.ProcessEn
   return performance.now() - begunAt;
 }
 
-/** The next message from a process, which must not end first. */
+/** Waits for the next message from a process, and rejects if it ends first. */
 export async function messageFrom<Message>(child: ChildProcess): Promise<Message> {
   const over = new AbortController();
   const ended = once(child, 'exit', { signal: over.signal }).then(([code]) => {
@@ -49,17 +47,17 @@ export async function messageFrom<Message>(child: ChildProcess): Promise<Message
   return message;
 }
 
-/** The servers, and a folder for what a benchmark makes. */
-export class Rig {
+/** The emulators of DynamoDB and SQS, and a temporary folder, for one benchmark. */
+export class Harness {
   readonly folder = mkdtempSync(join(tmpdir(), 'idlefence-bench-'));
   readonly #servers = fork(join(import.meta.dirname, 'programs/servers.ts'));
   #endpoints: Endpoints = {};
   #tables = 0;
 
-  static async start(): Promise<Rig> {
-    const rig = new Rig();
-    rig.#endpoints = await messageFrom(rig.#servers);
-    return rig;
+  static async start(): Promise<Harness> {
+    const harness = new Harness();
+    harness.#endpoints = await messageFrom(harness.#servers);
+    return harness;
   }
 
   get endpoints(): Endpoints {
@@ -70,8 +68,8 @@ export class Rig {
     return { ...loopbackEnvironment({ ...this.#endpoints, ...endpoints }), ...more };
   }
 
-  /** Sets the delay of each request from now on, and gives what DynamoDB was asked since the last call. */
-  meter(latencyMs = 0): Promise<Usage> {
+  /** Sets the delay of each request from now on, and returns the use of DynamoDB since the last call. */
+  meter(latencyMs = 0): Promise<TableUsage> {
     this.#servers.send({ latencyMs });
     return messageFrom(this.#servers);
   }

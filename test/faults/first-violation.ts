@@ -4,11 +4,14 @@ import { loopbackEnvironment } from '../../lib/local/environment.ts';
 import { ROOT } from '../support/processes.ts';
 
 /** A broken rule must be caught within this many seeds. */
-export const MOST_SEEDS = 300;
+export const MAX_SEEDS = 300;
 
-/** The first violation with the named break made, and its seed. There is no `breach` if no seed had one. */
+/**
+ * Runs seeds with the named break applied, and returns the first violation and its seed. There is no `breach` if no
+ * seed had one.
+ */
 export async function firstViolation(name) {
-  const args = [`${ROOT}/test/faults/with-break.ts`, name, String(MOST_SEEDS)];
+  const args = [`${ROOT}/test/faults/with-break.ts`, name, String(MAX_SEEDS)];
   const { stdout } = await promisify(execFile)(process.execPath, args, { env: loopbackEnvironment() });
   return JSON.parse(stdout);
 }

@@ -1,4 +1,4 @@
-// The checker of what is paid for. An instance that does nothing useful must go, or be behind an alarm.
+// Checks that no money is wasted unseen. An instance that does nothing useful must be terminated, or raise an alarm.
 import { MINUTE } from '../../lib/core/timing.ts';
 import type { Alarm } from './alarms.ts';
 import { JOBS_TO_SHOW_BROKEN } from './excuses.ts';
@@ -8,23 +8,28 @@ import type { ReconcilerFunction } from './reconciler-function.ts';
 
 interface Waste {
   readonly breach: Breach;
-  /** The same text for as long as the waste lasts. */
+  /** Describes the waste, and identifies it from one check to the next. */
   readonly what: string;
-  /** Besides the one that says that the reconciler does not run. */
+  /** The alarms that report this waste. The alarm that says that the reconciler does not run always counts too. */
   readonly shownBy: readonly Alarm[];
   readonly allowedMs: number;
 }
 
-/** A new instance's grace and an alarm's periods, with time to spare for a burst of faults. */
+/**
+ * Waste may go unreported for a new instance's grace and an alarm's periods, with time to spare for a burst of faults.
+ */
 const UNSEEN_MS = 45 * MINUTE;
-/** An instance that was answered and did not go is passed over for up to an hour, after a lease of a quarter of one. */
+/**
+ * An instance that the policy returned and Auto Scaling kept has a lease of 15 minutes, and is then passed over for up
+ * to an hour.
+ */
 const SURPLUS_MS = 90 * MINUTE;
 const DOUBTS = ['silent', 'unknown', 'orphaned'] as const;
 
-function* wasteIn({ stage: { world }, group, boxes }: FaultyFleet, longestJobMs: number): Iterable<Waste> {
+function* wasteIn({ services: { world }, group, machines }: FaultyFleet, longestJobMs: number): Iterable<Waste> {
   const kept = { breach: 'kept-unseen', allowedMs: UNSEEN_MS } as const;
   let idle = 0;
-  for (const { instance, jobs, workers, broken } of boxes.values()) {
+  for (const { instance, jobs, workers, broken } of machines.values()) {
     const { id, state } = instance;
     if (jobs.some(({ startedAt }) => world.now - startedAt > longestJobMs)) {
       const what = `${id} has run a job for longer than the longest`;
@@ -47,23 +52,23 @@ function* wasteIn({ stage: { world }, group, boxes }: FaultyFleet, longestJobMs:
   }
 }
 
-export class Bill {
-  readonly #site: FaultyFleet;
+export class CostChecker {
+  readonly #fleet: FaultyFleet;
   readonly #reconciler: ReconcilerFunction;
   #unseenSince = new Map<string, number>();
 
-  constructor(site: FaultyFleet, reconciler: ReconcilerFunction) {
-    this.#site = site;
+  constructor(fleet: FaultyFleet, reconciler: ReconcilerFunction) {
+    this.#fleet = fleet;
     this.#reconciler = reconciler;
   }
 
-  /** To be called every few minutes. */
+  /** Call this every few minutes. */
   check(): void {
-    const { world } = this.#site.stage;
+    const { world } = this.#fleet.services;
     const { alarms, longestJobMs } = this.#reconciler;
     const before = this.#unseenSince;
     this.#unseenSince = new Map();
-    for (const { breach, what, shownBy, allowedMs } of wasteIn(this.#site, longestJobMs)) {
+    for (const { breach, what, shownBy, allowedMs } of wasteIn(this.#fleet, longestJobMs)) {
       if (alarms.raised('missing', ...shownBy)) continue;
       const since = before.get(what) ?? world.now;
       this.#unseenSince.set(what, since);
