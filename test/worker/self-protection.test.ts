@@ -1,10 +1,12 @@
 // A worker that protects its own instance, on the model of Auto Scaling with no termination policy.
+
 import { expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { readWorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { ProtectionHoldKeeper } from '../../lib/worker/self-protection.ts';
 import { denied, down, world } from '../support/world.ts';
 
 function fleet(size, options = () => ({}), heartbeatTimeoutMs = 5 * MINUTE) {
@@ -205,4 +207,17 @@ test('a setting of the other mode is refused', () => {
   expect(readWorkerSettings({ queueUrl, mode: 'protection' }, {}).table).toBeUndefined();
   expect(() => readWorkerSettings({ queueUrl, mode: 'protection' }, { IDLEFENCE_TABLE: 'fence' })).toThrow('--table');
   expect(() => readWorkerSettings({ queueUrl, table: 'fence', hook: 'drain' }, {})).toThrow('--hook');
+});
+
+test("a cordon does not let accepted work start while an earlier worker's jobs run", async () => {
+  const w = world();
+  const leftovers = Promise.withResolvers();
+  const services = { ...w, log() {}, protection: { set: async () => true }, checkLeftovers: () => leftovers.promise };
+  const instance = { notice: { why: 'cordoned' }, onChange() {} };
+  const keeper = new ProtectionHoldKeeper(services, { holdId: 'protection', heartbeatMs: 20_000 }, instance);
+  await keeper.start();
+  expect([keeper.notice, keeper.refusal]).toEqual([{ why: 'cordoned' }, { why: 'unavailable' }]);
+  leftovers.resolve();
+  await w.advance(1);
+  expect([keeper.notice, keeper.refusal]).toEqual([{ why: 'cordoned' }, undefined]);
 });

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { beforeEach, expect, test, vi } from 'vitest';
 import { HOUR } from '../../../lib/core/timing.ts';
 import { LeftContainers } from '../../../lib/host/command/left-containers.ts';
-import { containersIn, describeContainers } from '../../../lib/host/process/containers.ts';
+import { containersIn, describeContainers, SuspectContainers } from '../../../lib/host/process/containers.ts';
 import { isRunning, readProc, readStatus, scan } from '../../../lib/host/process/proc.ts';
 import { Leftovers } from '../../../lib/host/proof/leftovers.ts';
 import { leftoverCheck } from '../../../lib/host/proof/protection-mode.ts';
@@ -122,4 +122,13 @@ test("with no table, a worker stays protected for an earlier worker's container"
   await expect(check()).rejects.toThrow('container idlefence-protection-1');
   end();
   await check();
+});
+
+test('a later container is a suspect again once the work turns out to have a process left', () => {
+  const [first, later] = [{ pid: 1 }, { pid: 2 }];
+  const suspects = new SuspectContainers();
+  expect(suspects.among([first], false)).toEqual([first]);
+  expect(suspects.among([first, later], false)).toEqual([first]);
+  expect(suspects.among([first, later], true)).toEqual([first, later]);
+  expect(suspects.among([first, later], false)).toEqual([first, later]);
 });

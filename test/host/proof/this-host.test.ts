@@ -10,7 +10,9 @@ import { holdOf } from '../../support/records.ts';
 vi.mock('node:fs', { spy: true });
 
 const host = thisHost(new Set(), false);
-const examine = (overrides) => host.examine('no-such-hold', holdOf({ ...host.describe(), ...overrides }));
+// These tests scan the real machine. With `needsCleanup`, containers that happen to run on it are left out of the proof.
+const holdHere = (overrides) => holdOf({ ...host.describe(), needsCleanup: true, ...overrides });
+const examine = (overrides, by = host) => by.examine('no-such-hold', holdHere(overrides));
 const reused = { pid: process.pid, startTicks: 1 };
 
 test('a hold is gone after a reboot, or when its pid belongs to a newer process', () => {
@@ -41,8 +43,8 @@ test('a process group runs for as long as any member does, and a zombie is not r
 test("a worker that is not root proves nothing about another user's processes", () => {
   vi.spyOn(process, 'geteuid').mockReturnValueOnce(1000).mockReturnValueOnce(0);
   const [user, root] = [thisHost(new Set(), false), thisHost(new Set(), false)];
-  const of = (uid) => holdOf({ ...host.describe(), ...reused, uid });
-  const findings = [user.examine('h', of(1001)), user.examine('h', of(1000)), root.examine('h', of(1001))];
+  const examineUser = (uid, by) => examine({ ...reused, uid }, by);
+  const findings = [examineUser(1001, user), examineUser(1000, user), examineUser(1001, root)];
   expect(findings).toEqual(['out-of-sight', 'ended', 'ended']);
 });
 
