@@ -1,7 +1,9 @@
 // Changes to a record that touch neither its holds nor its claim. A mistake here can cost money or time, but not a job.
+
+import type { Labels } from '../core/labels.ts';
 import { DRAIN_CAUSE } from '../core/names.ts';
 import { ENDLESS_LEASE_MS } from '../core/timing.ts';
-import type { Cordon, InstanceRecord, Labels } from './record.ts';
+import type { Cordon, InstanceRecord } from './record.ts';
 
 /** What the reconciler remembers of an instance from one pass to the next. */
 export type ReconcilerNotes = Pick<

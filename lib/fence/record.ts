@@ -5,6 +5,7 @@
 // the docs (`outlook`, `farewells`, `stalls`, `missed`, `ledger`, `lane`, `position`) are explained at their fields.
 // Times are epoch milliseconds unless a field says otherwise.
 import * as v from 'valibot';
+import type { Labels } from '../core/labels.ts';
 import { MARKETS } from '../core/names.ts';
 
 /** Raise this only for a change that older code must not act on. An added field needs no new version. */
@@ -214,7 +215,6 @@ export type Cordon = Stored<typeof cordon>;
 export type LaunchSource = Stored<typeof launchSource>;
 /** What has become of a job that outlasted its message. It decides what is done with the job's continuation. */
 export type JobMarker = Stored<typeof jobMarker>;
-export type Labels = Readonly<Record<string, string>>;
 
 export type Reading =
   | { readonly kind: 'found'; readonly record: InstanceRecord }

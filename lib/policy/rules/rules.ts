@@ -1,7 +1,8 @@
 // A user's `keep` and `prefer` rules. They can hold instances back and order them, but never make a busy one go.
 import { messageOf } from '../../core/errors.ts';
+import type { Labels } from '../../core/labels.ts';
 import type { Cause, Market } from '../../core/names.ts';
-import type { Labels, LaunchSource } from '../../fence/record.ts';
+import type { LaunchSource } from '../../fence/record.ts';
 
 /** An instance, as a rule sees it. */
 export interface Instance {
