@@ -8,12 +8,14 @@ import {
   mayBelongTo,
   SuspectContainers,
 } from '../process/containers.ts';
-import { findMembers, orphansIn } from '../process/lineage.ts';
+import { findMembers, orphansIn, withDescendants } from '../process/lineage.ts';
 import { isRunning, isSame, type ProcessStatus, scan } from '../process/proc.ts';
 
 interface MachineScan {
   readonly processes: readonly ProcessStatus[];
   readonly containers: readonly Container[];
+  /** The id of the container that this process is in. It can see that one only with `--pid=host`. */
+  readonly ownContainer: string | undefined;
 }
 
 /** What earlier scans have found of one hold's work. */
@@ -24,6 +26,11 @@ interface Traces {
 
 /** This is several times as many holds as a record takes. Beyond it, what is remembered of all holds is dropped. */
 const MOST_REMEMBERED = 2000;
+
+function hasThisProcess(container: Container, processes: readonly ProcessStatus[]): boolean {
+  const first = processes.filter((status) => isSame(container, status));
+  return withDescendants(first, processes).some(({ pid }) => pid === process.pid);
+}
 
 /** Finds what the dead owners of holds have left running. */
 export class Leftovers {
@@ -36,7 +43,7 @@ export class Leftovers {
     const key = `${holdId} ${hold.pid} ${hold.startTicks}`;
     const traces = this.#traces.get(key) ?? { known: [], suspects: new SuspectContainers() };
     if (traces.known.some(isRunning)) return true;
-    const { processes, containers } = this.#sharedScan();
+    const { processes, containers, ownContainer } = this.#sharedScan();
     // The owner was still alive during the shared scan, so that scan cannot show everything that it started.
     if (processes.some((status) => !status.zombie && isSame(hold, status))) return true;
 
@@ -44,7 +51,10 @@ export class Leftovers {
     const known = findMembers(processes, { mark, leaders: hold.processGroups, startTicks: hold.startTicks }).members;
     const running = known.length > 0 || orphansIn(processes, hold.ownGroup, hold).length > 0;
     const younger = containers.filter(({ startTicks = 0 }) => startTicks >= (hold.startTicks ?? 0));
-    const suspects = traces.suspects.among(younger, running);
+    // The container of a worker that replaces a crashed one is always younger than the hold, and would keep it for ever.
+    const isOfThatWork = process.env.IDLEFENCE_RUN_ID?.startsWith(mark);
+    const others = younger.filter(({ id }) => id !== ownContainer || isOfThatWork);
+    const suspects = traces.suspects.among(others, running);
     if (this.#traces.size > MOST_REMEMBERED) this.#traces.clear();
     this.#traces.set(key, { ...traces, known });
     // A clean-up command ends the hold's containers.
@@ -62,7 +72,12 @@ export class Leftovers {
   #sharedScan(): MachineScan {
     if (!this.#scan) {
       const processes = scan();
-      this.#scan = { processes, containers: containersIn(processes) };
+      const containers = containersIn(processes);
+      this.#scan = {
+        processes,
+        containers,
+        ownContainer: containers.find((one) => hasThisProcess(one, processes))?.id,
+      };
       queueMicrotask(() => {
         this.#scan = undefined;
       });

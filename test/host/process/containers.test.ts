@@ -78,6 +78,17 @@ test('a crashed worker’s hold does not stay for a container from before the wo
 });
 
 test.each([
+  ['does not keep the hold', undefined, '', false],
+  ["keeps it if it is named after the hold's run", `no /${RUN}`, '', true],
+  ["keeps it if it was given the run's id", undefined, RUN, true],
+])('after a crash, the container that the next worker is in %s', async (_, answer, runId, expected) => {
+  vi.stubEnv('IDLEFENCE_RUN_ID', runId);
+  startContainer(answer);
+  processes.push({ pid: process.pid, name: 'node', parent: processes.at(-1).pid, group: process.pid, startTicks: 201 });
+  expect(await stays(new Leftovers())).toBe(expected);
+});
+
+test.each([
   ['a successful job', 'no /eager_turing', true, 1],
   ['a failed job, where the engine cannot be asked,', undefined, false, 1],
   ['a successful job, where the engine cannot be asked,', undefined, true, 0],
