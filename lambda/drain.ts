@@ -1,15 +1,15 @@
 import type { Context } from 'aws-lambda';
+import { autoScaling } from '../lib/aws/auto-scaling.ts';
 import { REQUEST_TIMEOUT_MS, resourceServices } from '../lib/aws/custom-resource.ts';
 import { dynamoStore } from '../lib/aws/dynamo-store.ts';
-import { stackGroups } from '../lib/aws/stack-groups.ts';
 import { cloudFormationStacks, lambdaHandOver } from '../lib/aws/stack-services.ts';
-import { type DrainEvent, onDrainEvent } from '../lib/custom-resources/empty-group.ts';
+import { type EmptyGroupEvent, onEmptyGroupEvent } from '../lib/custom-resources/empty-group.ts';
 
-export function handler(event: DrainEvent, context: Context): Promise<void> {
-  return onDrainEvent(event, {
+export function handler(event: EmptyGroupEvent, context: Context): Promise<void> {
+  return onEmptyGroupEvent(event, {
     ...resourceServices(),
     store: dynamoStore({ table: event.ResourceProperties.TableName, timeoutMs: REQUEST_TIMEOUT_MS }),
-    groups: stackGroups(),
+    autoScaling: autoScaling({}, REQUEST_TIMEOUT_MS),
     stacks: cloudFormationStacks(),
     handOver: lambdaHandOver(context.invokedFunctionArn),
   });

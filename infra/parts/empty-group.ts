@@ -5,7 +5,7 @@ import { Policy, PolicyStatement } from 'aws-cdk-lib/aws-iam';
 import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { Construct } from 'constructs';
 import { SECOND } from '../../lib/core/timing.ts';
-import { type DrainProperties, LONGEST_WAIT_MS } from '../../lib/custom-resources/empty-group.ts';
+import { type EmptyGroupProperties, LONGEST_WAIT_MS } from '../../lib/custom-resources/empty-group.ts';
 import { prebuiltFunction } from '../prebuilt-function.ts';
 import { stackGroups } from './own-resources.ts';
 import { grantSwap } from './records-table.ts';
@@ -67,7 +67,7 @@ export class EmptyGroup extends Construct {
           TableName: table.tableName,
           WaitSeconds: String(Math.ceil(totalWaitMs / waits / SECOND)),
           Afterwards: position === 1 ? 'fail' : 'wait',
-        } satisfies DrainProperties,
+        } satisfies EmptyGroupProperties,
       });
       wait.node.addDependency(previous);
       previous = wait;

@@ -13,28 +13,21 @@ import {
   TerminateInstanceInAutoScalingGroupCommand,
   UpdateAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
-import {
-  type AutoScaling,
-  type Group,
-  type GroupInstance,
-  phaseOf,
-  type ScalingActivity,
-  sourceKeyOf,
-} from '../core/group.ts';
+import { type Group, type GroupInstance, phaseOf, type ScalingActivity, sourceKeyOf } from '../core/group.ts';
 import { type Account, accountOf, instanceArn } from '../core/names.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
 import { connections } from './connections.ts';
 import { call } from './faults.ts';
-import { guardCalls, on } from './guard-calls.ts';
+import { hookAndProtectionCalls, on } from './hook-and-protection.ts';
 
 /** A group comes with all its instances in one reply, which for 30,000 is some 15 MB. */
 const TIMEOUT_MS = 2 * MINUTE;
-/** Well within a lease, so that an answer is not still on its way when its claim ends. */
+/** This is well within a lease, so a call that lets an instance go is not still on its way when its claim lapses. */
 const BRIEF_TIMEOUT_MS = 15 * SECOND;
-const RETAIN = { RetentionTriggers: { TerminateHookAbandon: 'retain' } } as const;
 const REPLACING = new Set(['Pending', 'InProgress', 'Cancelling', 'RollbackInProgress']);
 
-const templateOf = ({
+const toTemplate = ({
   LaunchTemplateId = '',
   Version,
 }: LaunchTemplateSpecification): { id: string; version: number } => ({
@@ -42,7 +35,7 @@ const templateOf = ({
   version: Number(Version) || 0,
 });
 
-function instanceOf(account: Account, instance: Instance): GroupInstance {
+function toInstance(account: Account, instance: Instance): GroupInstance {
   const { InstanceId: id = '', LifecycleState: state = '', LaunchTemplate: template } = instance;
   return {
     id,
@@ -52,17 +45,17 @@ function instanceOf(account: Account, instance: Instance): GroupInstance {
     phase: phaseOf(state),
     weight: Number(instance.WeightedCapacity ?? 1),
     protected: instance.ProtectedFromScaleIn === true,
-    template: template && templateOf(template),
+    template: template && toTemplate(template),
     configuration: instance.LaunchConfigurationName,
   };
 }
 
-function groupOf(name: string, group: AutoScalingGroup): Group {
+function toGroup(name: string, group: AutoScalingGroup): Group {
   const account = accountOf(group.AutoScalingGroupARN ?? '');
   const mixed = group.MixedInstancesPolicy?.LaunchTemplate;
   const templates = [group.LaunchTemplate, mixed?.LaunchTemplateSpecification]
     .concat(mixed?.Overrides?.map((override) => override.LaunchTemplateSpecification))
-    .flatMap((template) => (template?.LaunchTemplateId ? templateOf(template) : []));
+    .flatMap((template) => (template?.LaunchTemplateId ? toTemplate(template) : []));
   const sources = [...templates.map((template) => ({ template })), { configuration: group.LaunchConfigurationName }];
   return {
     name,
@@ -70,6 +63,8 @@ function groupOf(name: string, group: AutoScalingGroup): Group {
     terminationPolicies: group.TerminationPolicies ?? [],
     roleArn: group.ServiceLinkedRoleARN,
     desiredCapacity: group.DesiredCapacity ?? 0,
+    closed: group.MaxSize === 0,
+    deletionProtected: group.DeletionProtection === 'prevent-all-deletion',
     maxInstanceLifetimeMs: group.MaxInstanceLifetime ? group.MaxInstanceLifetime * SECOND : undefined,
     protectsNewInstances: group.NewInstancesProtectedFromScaleIn === true,
     suspendedProcesses: (group.SuspendedProcesses ?? []).map(({ ProcessName = '' }) => ProcessName),
@@ -79,42 +74,42 @@ function groupOf(name: string, group: AutoScalingGroup): Group {
     bootMs: Math.max(group.HealthCheckGracePeriod ?? 0, group.DefaultInstanceWarmup ?? 0) * SECOND,
     retainsAbandoned: group.InstanceLifecyclePolicy?.RetentionTriggers?.TerminateHookAbandon === 'retain',
     hasWarmPool: group.WarmPoolConfiguration !== undefined,
-    instances: (group.Instances ?? []).map((instance) => instanceOf(account, instance)),
+    instances: (group.Instances ?? []).map((instance) => toInstance(account, instance)),
   };
 }
 
-export function autoScaling(config: AutoScalingClientConfig = {}): AutoScaling {
+/** @param timeoutMs the limit for the calls that can be slow for a large group */
+export function autoScaling(config: AutoScalingClientConfig = {}, timeoutMs: number = TIMEOUT_MS): AutoScaling {
   const client = new AutoScalingClient({ ...connections(), ...config });
-
-  const refreshStartedAt = (name: string): Promise<number | undefined> =>
-    call(on('DescribeInstanceRefreshes', name), TIMEOUT_MS, async (options) => {
-      for await (const page of paginateDescribeInstanceRefreshes({ client }, { AutoScalingGroupName: name }, options)) {
-        const refresh = page.InstanceRefreshes?.find(({ Status = '' }) => REPLACING.has(Status));
-        // One that is still pending has no start yet, and so no instance to replace.
-        if (refresh) return (refresh.RollbackDetails?.RollbackStartTime ?? refresh.StartTime)?.getTime() ?? 0;
-      }
-      return undefined;
-    });
+  const { extendHook, completeHook, setProtection } = hookAndProtectionCalls(client, BRIEF_TIMEOUT_MS);
 
   return {
     region: () => client.config.region(),
 
     describe: (name, { instances = true } = {}) =>
-      call(on('DescribeAutoScalingGroups', name), TIMEOUT_MS, async (options) => {
+      call(on('DescribeAutoScalingGroups', name), timeoutMs, async (options) => {
         const input = { AutoScalingGroupNames: [name], IncludeInstances: instances };
         // A page may be empty although more follow.
         for await (const page of paginateDescribeAutoScalingGroups({ client }, input, options)) {
           const group = page.AutoScalingGroups?.find(({ AutoScalingGroupName }) => AutoScalingGroupName === name);
-          if (group) return groupOf(name, group);
+          if (group) return toGroup(name, group);
         }
         return undefined;
       }),
 
-    isRefreshing: async (name) => (await refreshStartedAt(name)) !== undefined,
-    refreshStartedAt,
+    refreshStartedAt: (name) =>
+      call(on('DescribeInstanceRefreshes', name), timeoutMs, async (options) => {
+        const input = { AutoScalingGroupName: name };
+        for await (const page of paginateDescribeInstanceRefreshes({ client }, input, options)) {
+          const refresh = page.InstanceRefreshes?.find(({ Status = '' }) => REPLACING.has(Status));
+          // A pending refresh has no start time yet. With 0, no instance counts as older than the refresh.
+          if (refresh) return (refresh.RollbackDetails?.RollbackStartTime ?? refresh.StartTime)?.getTime() ?? 0;
+        }
+        return undefined;
+      }),
 
     activitiesSince: (name, since) =>
-      call(on('DescribeScalingActivities', name), TIMEOUT_MS, async (options) => {
+      call(on('DescribeScalingActivities', name), timeoutMs, async (options) => {
         const found: ScalingActivity[] = [];
         for await (const page of paginateDescribeScalingActivities(
           { client },
@@ -124,7 +119,7 @@ export function autoScaling(config: AutoScalingClientConfig = {}): AutoScaling {
           for (const { StartTime, EndTime, Description = '', Cause = '' } of page.Activities ?? []) {
             const startedAt = Number(StartTime);
             if (startedAt >= since) found.push({ startedAt, description: Description, cause: Cause });
-            // The unfinished ones come first, and then the others by their start.
+            // AWS lists unfinished activities first, and then the others from the newest down.
             else if (EndTime) return found;
           }
         }
@@ -132,11 +127,11 @@ export function autoScaling(config: AutoScalingClientConfig = {}): AutoScaling {
       }),
 
     warmPool: ({ name, account }) =>
-      call(on('DescribeWarmPool', name), TIMEOUT_MS, async (options) => {
+      call(on('DescribeWarmPool', name), timeoutMs, async (options) => {
         const pages = await Array.fromAsync(
           paginateDescribeWarmPool({ client }, { AutoScalingGroupName: name }, options),
         );
-        return pages.flatMap(({ Instances = [] }) => Instances.map((instance) => instanceOf(account, instance)));
+        return pages.flatMap(({ Instances = [] }) => Instances.map((instance) => toInstance(account, instance)));
       }),
 
     terminationHooks: (name) =>
@@ -152,32 +147,38 @@ export function autoScaling(config: AutoScalingClientConfig = {}): AutoScaling {
       }),
 
     configurationDates: (names) =>
-      call('autoscaling:DescribeLaunchConfigurations', TIMEOUT_MS, async (options) => {
+      call('autoscaling:DescribeLaunchConfigurations', timeoutMs, async (options) => {
         const input = { LaunchConfigurationNames: [...names] };
         const pages = await Array.fromAsync(paginateDescribeLaunchConfigurations({ client }, input, options));
         const found = pages.flatMap(({ LaunchConfigurations = [] }) => LaunchConfigurations);
         return new Map(found.map((one) => [one.LaunchConfigurationName ?? '', one.CreatedTime?.getTime() ?? 0]));
       }),
 
-    ...guardCalls(client, BRIEF_TIMEOUT_MS),
-
-    async terminate(InstanceId, { decrement = false } = {}) {
-      const command = new TerminateInstanceInAutoScalingGroupCommand({
-        InstanceId,
-        ShouldDecrementDesiredCapacity: decrement,
+    async update(name, { terminationPolicies, retainsAbandoned, closed }) {
+      const retention = { TerminateHookAbandon: retainsAbandoned ? 'retain' : 'terminate' } as const;
+      const command = new UpdateAutoScalingGroupCommand({
+        AutoScalingGroupName: name,
+        TerminationPolicies: terminationPolicies && [...terminationPolicies],
+        InstanceLifecyclePolicy: retainsAbandoned === undefined ? undefined : { RetentionTriggers: retention },
+        ...(closed && { MinSize: 0, MaxSize: 0, DesiredCapacity: 0 }),
       });
-      const what = `autoscaling:TerminateInstanceInAutoScalingGroup on ${InstanceId}`;
-      await call(what, BRIEF_TIMEOUT_MS, (options) => client.send(command, options));
+      await call(on('UpdateAutoScalingGroup', name), timeoutMs, (options) => client.send(command, options));
     },
 
-    async setTerminationPolicies(name, policies, { retain = false } = {}) {
-      const input = {
-        AutoScalingGroupName: name,
-        TerminationPolicies: [...policies],
-        InstanceLifecyclePolicy: retain ? RETAIN : undefined,
-      };
-      await call(on('UpdateAutoScalingGroup', name), TIMEOUT_MS, (options) =>
-        client.send(new UpdateAutoScalingGroupCommand(input), options),
+    extendHook,
+    protect: (name, ids) => setProtection(name, ids, true),
+    completeHook: (name, hook, { instanceId }) => completeHook(name, hook, instanceId),
+    liftProtection: (name, claims) =>
+      setProtection(
+        name,
+        claims.map(({ instanceId }) => instanceId),
+        false,
+      ),
+
+    async terminate({ instanceId: InstanceId }) {
+      const input = { InstanceId, ShouldDecrementDesiredCapacity: false };
+      await call(`autoscaling:TerminateInstanceInAutoScalingGroup on ${InstanceId}`, BRIEF_TIMEOUT_MS, (options) =>
+        client.send(new TerminateInstanceInAutoScalingGroupCommand(input), options),
       );
     },
   };

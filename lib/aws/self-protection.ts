@@ -3,7 +3,7 @@ import { wholeMessageOf } from '../core/errors.ts';
 import type { SelfProtection } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
-import { guardCalls } from './guard-calls.ts';
+import { hookAndProtectionCalls } from './hook-and-protection.ts';
 
 const TIMEOUT_MS = 5 * SECOND;
 const WRONG_STATE = /is not in InService/i;
@@ -13,7 +13,10 @@ export function selfProtection(
   config: AutoScalingClientConfig,
 ): SelfProtection {
   // Rule 3: an SDK retry of a release could land after the next hold.
-  const calls = guardCalls(new AutoScalingClient({ ...connections(), ...config, maxAttempts: 1 }), TIMEOUT_MS);
+  const calls = hookAndProtectionCalls(
+    new AutoScalingClient({ ...connections(), ...config, maxAttempts: 1 }),
+    TIMEOUT_MS,
+  );
   return {
     set: (protect) =>
       calls.setProtection(group, [instanceId], protect).then(

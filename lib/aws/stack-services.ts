@@ -1,3 +1,4 @@
+// What the custom resources ask of CloudFormation and Lambda.
 import {
   CloudFormationClient,
   DescribeStackResourceCommand,
@@ -6,7 +7,7 @@ import {
   paginateListStackResources,
 } from '@aws-sdk/client-cloudformation';
 import { GetFunctionConfigurationCommand, InvokeCommand, LambdaClient } from '@aws-sdk/client-lambda';
-import type { DrainEvent } from '../custom-resources/empty-group.ts';
+import type { EmptyGroupEvent } from '../custom-resources/empty-group.ts';
 import type { Stacks } from '../custom-resources/stacks.ts';
 import type { UpdateCheckServices } from '../custom-resources/update-check.ts';
 import { connections } from './connections.ts';
@@ -25,7 +26,7 @@ export function cloudFormationStacks(): Stacks {
     template: (StackName) =>
       call('cloudformation:GetTemplate', REQUEST_TIMEOUT_MS, async (options) => {
         const { TemplateBody } = await client.send(new GetTemplateCommand({ StackName }), options);
-        // An empty one would read as "the group has been removed".
+        // An empty template would make it look as if the group had been removed.
         if (!TemplateBody) throw new Error('the reply has no template');
         return TemplateBody;
       }),
@@ -57,7 +58,7 @@ export function lambdaEnvironments(): UpdateCheckServices['environmentOf'] {
     });
 }
 
-export function lambdaHandOver(FunctionName: string): (event: DrainEvent) => Promise<void> {
+export function lambdaHandOver(FunctionName: string): (event: EmptyGroupEvent) => Promise<void> {
   const client = new LambdaClient(connections());
   return async (event) => {
     const command = new InvokeCommand({ FunctionName, InvocationType: 'Event', Payload: JSON.stringify(event) });

@@ -1,9 +1,10 @@
 // What `attach` and `detach` share: show the plan, ask, make the change, and say how it went.
 
 import { systemRuntime } from '../aws/runtime.ts';
-import type { AutoScaling } from '../core/group.ts';
 import { printable } from '../core/text.ts';
-import { changePolicies, type Finding, type Outcome, type Plan } from '../operator/policy-change.ts';
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
+import type { Finding } from '../fleet/findings.ts';
+import { type ChangeOutcome, changePolicies, type Plan } from '../operator/policy-change.ts';
 import { askToConfirm } from './input.ts';
 import { EXIT, print, someOf } from './output.ts';
 import type { TargetOptions } from './program/flags.ts';
@@ -16,9 +17,9 @@ export interface ChangeOptions extends TargetOptions {
   readonly yes?: boolean;
 }
 
-function findingText(label: string, { message, instances }: Finding): string {
+function findingText(label: string, { message, fix, instances }: Finding): string {
   if (!instances) return `${label}: ${message}`;
-  return `${label}: ${someOf(instances)}\n  ${message}`;
+  return `${label}: ${someOf(instances)}\n  ${message}${fix ? ` ${fix}` : ''}`;
 }
 
 function planText({ group, before, after, retain, obstacles, warnings }: Plan): string {
@@ -46,7 +47,7 @@ export async function runChange(
     confirm: yes ? undefined : askToConfirm,
   });
   const forceable = result.obstacles.some(({ reason }) => reason !== 'other-function');
-  const closing: Record<Outcome, string> = {
+  const closing: Record<ChangeOutcome, string> = {
     changed: `${said.changed} If Terraform manages the group, make the same change there, or its next apply undoes this.`,
     unchanged: said.unchanged,
     'dry-run': 'This was a dry run. Nothing was changed.',

@@ -27,6 +27,9 @@ export interface Group {
   /** The role with which Auto Scaling calls the group's termination policy. */
   readonly roleArn?: string;
   readonly desiredCapacity: number;
+  /** Its maximum size is 0, so it can launch nothing. */
+  readonly closed: boolean;
+  readonly deletionProtected: boolean;
   readonly maxInstanceLifetimeMs?: number;
   readonly protectsNewInstances: boolean;
   readonly suspendedProcesses: readonly string[];
@@ -69,36 +72,6 @@ export interface Ec2 {
   states(ids: readonly string[]): Promise<Map<string, string>>;
   /** When each instance was last started. One that EC2 does not know is left out. */
   launchTimes(ids: readonly string[]): Promise<Map<string, number>>;
-}
-
-export interface AutoScaling {
-  region(): Promise<string>;
-  /** Resolves with nothing if there is no such group. A large group is much quicker to read without its instances. */
-  describe(name: string, options?: { readonly instances?: boolean }): Promise<Group | undefined>;
-  /** Whether an instance refresh, or its roll-back, has instances left to replace. */
-  isRefreshing(name: string): Promise<boolean>;
-  /** When the refresh that has instances left to replace began, if there is one. */
-  refreshStartedAt(name: string): Promise<number | undefined>;
-  /** What the group has begun to do since then. */
-  activitiesSince(name: string, since: number): Promise<ScalingActivity[]>;
-  warmPool(group: Group): Promise<GroupInstance[]>;
-  terminationHooks(name: string): Promise<TerminationHook[]>;
-  /** When each launch configuration was made. A deleted one is left out. */
-  configurationDates(names: readonly string[]): Promise<Map<string, number>>;
-  /** Restarts the hook's timeout. `false` means that the instance is not waiting on it, either not yet or no longer. */
-  extendHook(name: string, hook: string, instanceId: string): Promise<boolean>;
-  /** Lets the instance go. `false` means the same as for `extendHook`. */
-  completeHook(name: string, hook: string, instanceId: string): Promise<boolean>;
-  /** One instance that is not in service or on standby fails the whole call as `invalid`. */
-  setProtection(name: string, instanceIds: readonly string[], protect: boolean): Promise<void>;
-  /** Auto Scaling asks no policy and respects no protection for this. The termination hook still runs. */
-  terminate(instanceId: string, options?: { readonly decrement?: boolean }): Promise<void>;
-  /** Replaces the whole list, which must not be empty. `retain` turns `retainsAbandoned` on. Nothing else changes. */
-  setTerminationPolicies(
-    name: string,
-    policies: readonly string[],
-    options?: { readonly retain?: boolean },
-  ): Promise<void>;
 }
 
 /** A state that is new to us counts as in service, so that its instance is not overlooked. */

@@ -1,16 +1,18 @@
 // Empties a group that CloudFormation is about to delete. It terminates an instance only under a claim.
+
 import { sleep } from '../core/clock.ts';
 import { messageOf } from '../core/errors.ts';
+import { type Group, type GroupInstance, isRetained, isWaiting } from '../core/group.ts';
 import { HOOK } from '../core/names.ts';
 import type { Store } from '../core/ports.ts';
-import { MINUTE, SECOND } from '../core/timing.ts';
-import { DrainedHook } from './drained-hook.ts';
-import type { GroupFacts, Groups } from './groups.ts';
-import { claimLeavers, cordonBusy, type Member } from './leavers.ts';
-import { answer, PATIENCE_MS, persist, type ResourceEvent, type ResourceServices } from './response.ts';
+import { MINUTE, SECOND, UNKNOWN_GRACE_MS } from '../core/timing.ts';
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
+import { EmptyingHook } from './empty-group-hook.ts';
+import { claimFree, cordonBusy } from './empty-group-records.ts';
+import { answer, type ResourceEvent, type ResourceServices, retryAnyError } from './response.ts';
 import { isLeaving, type Stacks } from './stacks.ts';
 
-export interface DrainProperties {
+export interface EmptyGroupProperties {
   readonly GroupName: string;
   readonly GroupLogicalId: string;
   readonly TableName: string;
@@ -23,27 +25,31 @@ export interface DrainProperties {
 }
 
 /** `begunAt` is added by the first call, for those that it hands over to. */
-export type DrainEvent = ResourceEvent<DrainProperties> & { readonly begunAt?: number };
+export type EmptyGroupEvent = ResourceEvent<EmptyGroupProperties> & { readonly begunAt?: number };
 
-export interface DrainServices extends ResourceServices {
+export interface EmptyGroupServices extends ResourceServices {
   readonly store: Store;
-  readonly groups: Groups;
+  readonly autoScaling: AutoScaling;
   readonly stacks: Stacks;
   /** Starts a new call of this function. */
-  handOver(event: DrainEvent): Promise<void>;
+  handOver(event: EmptyGroupEvent): Promise<void>;
 }
 
-/** Of CloudFormation's hour. */
+/** CloudFormation waits an hour for a resource, so a longer wait takes several resources in a row. */
 export const LONGEST_WAIT_MS = 55 * MINUTE;
-/** Of Lambda's 15 minutes. */
+/** Lambda ends a call after 15 minutes, so each call hands over to a new one after this long. */
 const CALL_MS = 10 * MINUTE;
 const PAUSE_MS = 15 * SECOND;
 /** CloudFormation takes a reason of limited length. */
 const MOST_NAMED = 20;
 
-function leftRunning(group: string, members: readonly Member[], lastFault: string): Error {
-  const ids = members.slice(0, MOST_NAMED).map(({ id }) => id);
-  const more = members.length > MOST_NAMED ? ` and ${members.length - MOST_NAMED} more` : '';
+/** A retained instance has been terminated once, but runs on until that is done again. */
+export const needsTerminating = (instance: GroupInstance): boolean =>
+  !instance.state.startsWith('Terminat') || isRetained(instance);
+
+function leftRunning(group: string, instances: readonly GroupInstance[], lastFault: string): Error {
+  const ids = instances.slice(0, MOST_NAMED).map(({ id }) => id);
+  const more = instances.length > MOST_NAMED ? ` and ${instances.length - MOST_NAMED} more` : '';
   return new Error(
     `These instances of ${group} may still run jobs, so they were left running: ${ids.join(', ')}${more}. Delete ` +
       'again once the jobs have ended. To kill the jobs instead, run aws ec2 terminate-instances --instance-ids ID.' +
@@ -51,23 +57,27 @@ function leftRunning(group: string, members: readonly Member[], lastFault: strin
   );
 }
 
-function closeGroup(group: string, services: DrainServices): Promise<GroupFacts | undefined> {
-  return persist(services, PATIENCE_MS, async () => {
-    const found = await services.groups.describe(group);
-    // Each time, since a scheduled action can raise the sizes again.
-    if (found && !found.closed && !found.undeletable) await services.groups.close(group);
+function closeGroup(group: string, services: EmptyGroupServices): Promise<Group | undefined> {
+  return retryAnyError(services, async () => {
+    const found = await services.autoScaling.describe(group);
+    // This is checked in every round, since a scheduled action can raise the sizes again.
+    if (found && !found.closed && !found.deletionProtected) await services.autoScaling.update(group, { closed: true });
     return found;
   });
 }
 
-/** Whether an instance whose hook times out is kept running. In doubt it is not, so that the hook is extended. */
-async function retainsOnTimeout(group: string, { retains }: GroupFacts, groups: Groups): Promise<boolean> {
-  const hooks = retains ? await groups.terminationHooks(group).catch(() => []) : [];
+/** Whether an instance whose hook times out is kept running. If the hook cannot be read it says no, so that the hook is extended. */
+async function retainsOnTimeout(
+  group: string,
+  { retainsAbandoned }: Group,
+  autoScaling: AutoScaling,
+): Promise<boolean> {
+  const hooks = retainsAbandoned ? await autoScaling.terminationHooks(group).catch(() => []) : [];
   return hooks.some(({ name, abandons }) => name === HOOK && abandons);
 }
 
-async function drain(event: DrainEvent, services: DrainServices): Promise<'done' | 'handed-over'> {
-  const { clock, groups, stacks, log } = services;
+async function emptyGroup(event: EmptyGroupEvent, services: EmptyGroupServices): Promise<'done' | 'handed-over'> {
+  const { clock, autoScaling, stacks, log } = services;
   const { GroupName: group, GroupLogicalId, WaitSeconds, Afterwards } = event.ResourceProperties;
   const isLast = Afterwards !== 'wait';
   const begunAt = event.begunAt ?? clock.now();
@@ -75,46 +85,48 @@ async function drain(event: DrainEvent, services: DrainServices): Promise<'done'
   const stopAt = Math.min(dueAt, clock.now() + CALL_MS);
   // This resource is also deleted when only the fence is changed or removed, and the group must then run on.
   const resource = { logicalId: GroupLogicalId, physicalId: group };
-  if (!(await persist(services, PATIENCE_MS, () => isLeaving(stacks, event.StackId, resource)))) return 'done';
+  if (!(await retryAnyError(services, () => isLeaving(stacks, event.StackId, resource)))) return 'done';
 
-  const hook = new DrainedHook(group, services, stopAt);
+  const hook = new EmptyingHook(group, services, stopAt);
   let lastFault = '';
   while (true) {
-    const facts = await closeGroup(group, services);
-    if (facts?.undeletable) throw new Error(`The group ${group} has deletion protection, and was left running.`);
-    if (!facts || facts.members.length === 0) return 'done';
-    const { members } = facts;
+    const found = await closeGroup(group, services);
+    if (found?.deletionProtected) throw new Error(`The group ${group} has deletion protection, and was left running.`);
+    if (!found || found.instances.length === 0) return 'done';
+    const { instances } = found;
     if (clock.now() >= dueAt) {
-      if (isLast) throw leftRunning(group, members, lastFault);
+      if (isLast) throw leftRunning(group, instances, lastFault);
       return 'done';
     }
     if (clock.now() >= stopAt) break;
 
-    log({ level: 'info', event: 'draining-group', message: `Instances left: ${members.length}.`, group });
-    const waiting = members.filter(({ state }) => state === 'waiting');
-    const staying = members.filter(({ state }) => state === 'staying');
-    // After a replacement, CloudFormation deletes the old hook even if the drain fails, and that ends the instances
+    log({ level: 'info', event: 'draining-group', message: `Instances left: ${instances.length}.`, group });
+    const waiting = instances.filter(isWaiting);
+    const staying = instances.filter(needsTerminating);
+    // After a replacement, CloudFormation deletes the old hook even if this resource fails, and that ends the instances
     // which wait on it. A retained instance survives this, so the last wait lets the hook time out.
-    const preferRetained = isLast && waiting.length > 0 && (await retainsOnTimeout(group, facts, groups));
+    const preferRetained = isLast && waiting.length > 0 && (await retainsOnTimeout(group, found, autoScaling));
     if (!preferRetained) await hook.extend(waiting);
     await cordonBusy([...staying, ...waiting], services);
-    await hook.complete(members);
-    for await (const { id } of claimLeavers(group, staying, clock.now() - begunAt, services)) {
-      await groups.terminate(id).catch((error: unknown) => {
+    await hook.complete(instances);
+    // An instance with no record may still be booting, so it gets time to write one.
+    const takesUnknown = clock.now() - begunAt >= UNKNOWN_GRACE_MS;
+    for await (const claimed of claimFree(staying, { group, cause: 'SCALE_IN', takesUnknown }, services)) {
+      await autoScaling.terminate(claimed).catch((error: unknown) => {
         lastFault = messageOf(error);
-        log({ level: 'warn', event: 'terminate-failed', message: lastFault, instanceId: id });
+        log({ level: 'warn', event: 'terminate-failed', message: lastFault, instanceId: claimed.instanceId });
       });
       if (clock.now() >= stopAt) break;
     }
     await sleep(clock, PAUSE_MS);
   }
-  await persist(services, PATIENCE_MS, () => services.handOver({ ...event, begunAt }));
+  await retryAnyError(services, () => services.handOver({ ...event, begunAt }));
   return 'handed-over';
 }
 
 /** The resource is named for its group, so that replacing the group deletes it too. */
-export function onDrainEvent(event: DrainEvent, services: DrainServices): Promise<void> {
+export function onEmptyGroupEvent(event: EmptyGroupEvent, services: EmptyGroupServices): Promise<void> {
   return answer(event, event.ResourceProperties.GroupName, services, async () =>
-    event.RequestType === 'Delete' ? drain(event, services) : 'done',
+    event.RequestType === 'Delete' ? emptyGroup(event, services) : 'done',
   );
 }

@@ -1,5 +1,5 @@
 // Takes the policy off a group that outlives it. A group whose function is gone would never scale in again.
-import { answer, PATIENCE_MS, persist, type ResourceEvent, type ResourceServices } from './response.ts';
+import { answer, type ResourceEvent, type ResourceServices, retryAnyError } from './response.ts';
 import { isLeaving, isRemoved, type Stacks } from './stacks.ts';
 
 export interface PolicyRemovalProperties {
@@ -30,7 +30,7 @@ async function remove({ StackId, ResourceProperties }: Event, services: PolicyRe
 export function onPolicyRemovalEvent(event: Event, services: PolicyRemovalServices): Promise<void> {
   return answer(event, 'policy-removal', services, async () => {
     const obstacles =
-      event.RequestType === 'Delete' ? await persist(services, PATIENCE_MS, () => remove(event, services)) : [];
+      event.RequestType === 'Delete' ? await retryAnyError(services, () => remove(event, services)) : [];
     if (obstacles.length === 0) return 'done';
     throw new Error(`The termination policy is still on ${event.ResourceProperties.GroupName}. ${obstacles.join(' ')}`);
   });

@@ -1,8 +1,10 @@
-// CloudFormation's side of a custom resource.
+// How a custom resource answers CloudFormation.
+
 import type { CloudFormationCustomResourceEvent, CloudFormationCustomResourceResponse } from 'aws-lambda';
-import { backoffMs, type Runtime, sleep } from '../core/clock.ts';
+import type { Runtime } from '../core/clock.ts';
 import { messageOf } from '../core/errors.ts';
 import type { Log } from '../core/ports.ts';
+import { type Backoff, retry } from '../core/retry.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
 
 export type ResourceEvent<Properties> = CloudFormationCustomResourceEvent<Properties>;
@@ -13,35 +15,28 @@ export interface ResourceServices extends Runtime {
 }
 
 /** A resource's physical id, and the attributes that a template can read. */
-export type Identity = Pick<CloudFormationCustomResourceResponse, 'PhysicalResourceId' | 'Data'>;
+export type ResourceIdentity = Pick<CloudFormationCustomResourceResponse, 'PhysicalResourceId' | 'Data'>;
 
-/** How long a failing call is tried. */
-export const PATIENCE_MS = MINUTE;
+const BACKOFF: Backoff = { firstMs: SECOND, longestMs: 10 * SECOND };
 
-/** Tries until `patienceMs` has passed, whatever the error: a new role's permissions take a while to apply. */
-export async function persist<Result>(
-  { clock, random }: Runtime,
-  patienceMs: number,
+/** Retries whatever the error, since a new role's permissions take a while to apply. */
+export function retryAnyError<Result>(
+  runtime: Runtime,
   attempt: () => Promise<Result>,
+  forMs: number = MINUTE,
 ): Promise<Result> {
-  const giveUpAt = clock.monotonic() + patienceMs;
-  for (let failures = 1; ; failures++) {
-    try {
-      return await attempt();
-    } catch (error) {
-      if (clock.monotonic() >= giveUpAt) throw error;
-      await sleep(clock, backoffMs(random, failures, SECOND, 10 * SECOND));
-    }
-  }
+  const giveUpAt = runtime.clock.monotonic() + forMs;
+  return retry(runtime, { retryIf: () => runtime.clock.monotonic() < giveUpAt, backoff: BACKOFF }, attempt);
 }
 
 /**
- * Does the work and says how it went, unless another call has taken over. Unanswered, a stack hangs for an hour.
+ * Does the work and tells CloudFormation how it went, unless another call has taken over. It answers after an error
+ * too, since a stack that gets no answer hangs for an hour.
  * @param name the physical id, or a function that gives it and the attributes once the work is done
  */
 export async function answer(
   event: ResourceEvent<unknown>,
-  name: string | (() => Identity),
+  name: string | (() => ResourceIdentity),
   services: ResourceServices,
   work: () => Promise<'done' | 'handed-over'>,
 ): Promise<void> {
@@ -56,5 +51,5 @@ export async function answer(
   const given = typeof name === 'string' ? { PhysicalResourceId: name } : name();
   const identity = event.RequestType === 'Delete' ? { PhysicalResourceId: event.PhysicalResourceId } : given;
   const response = { StackId, RequestId, LogicalResourceId, ...identity, ...outcome };
-  await persist(services, 20 * SECOND, () => services.reply(event.ResponseURL, response));
+  await retryAnyError(services, () => services.reply(event.ResponseURL, response), 20 * SECOND);
 }

@@ -1,6 +1,7 @@
+// Creates Auto Scaling's service-linked role if the account has none, so that the policy's permission can name it.
 import { sleep } from '../core/clock.ts';
 import { SECOND } from '../core/timing.ts';
-import { answer, PATIENCE_MS, persist, type ResourceEvent, type ResourceServices } from './response.ts';
+import { answer, type ResourceEvent, type ResourceServices, retryAnyError } from './response.ts';
 
 export const SCALING_SERVICE = 'autoscaling.amazonaws.com';
 
@@ -32,7 +33,7 @@ export function onServiceRoleEvent(
     if (event.RequestType === 'Delete') return 'done';
     let missing = false;
     // Of two fences that create the role at once, one fails, and finds it on its next try.
-    await persist(services, PATIENCE_MS, async () => {
+    await retryAnyError(services, async () => {
       if (await roles.exists(name)) return;
       missing = true;
       await roles.createServiceLinked(SCALING_SERVICE, Suffix);

@@ -9,7 +9,7 @@ export interface Stacks {
   status(stackId: string): Promise<string>;
   template(stackId: string): Promise<string>;
   physicalId(stackId: string, logicalId: string): Promise<string | undefined>;
-  /** Those that exist at this moment. */
+  /** The resources that exist at this moment, also in the middle of an update. */
   resources(stackId: string): Promise<StackResource[]>;
 }
 

@@ -1,7 +1,8 @@
 // Refuses the stack updates that would harm running jobs and that synth cannot see, since it does not know what is deployed.
+
 import { envName } from '../core/spelling.ts';
-import type { Groups } from './groups.ts';
-import { answer, PATIENCE_MS, persist, type ResourceEvent, type ResourceServices } from './response.ts';
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
+import { answer, type ResourceEvent, type ResourceServices, retryAnyError } from './response.ts';
 import type { StackResource, Stacks } from './stacks.ts';
 
 export interface UpdateCheckProperties {
@@ -16,7 +17,7 @@ export interface UpdateCheckProperties {
 
 export interface UpdateCheckServices extends ResourceServices {
   readonly stacks: Stacks;
-  readonly groups: Groups;
+  readonly autoScaling: AutoScaling;
   environmentOf(functionName: string): Promise<Readonly<Record<string, string>>>;
 }
 
@@ -30,7 +31,7 @@ export const SAFE_ORDER =
 /** Every fence has a reconciler, whose logical id is the fence's path followed by this. */
 const RECONCILER = /ReconcilerFunction[\dA-F]{8}$/;
 
-/** How the logical ids begin of the fence that this stack has deployed for the group, if there is one. */
+/** If this stack already has a fence for the group, this returns the prefix of that fence's logical ids. */
 async function deployedFence(
   group: string,
   resources: readonly StackResource[],
@@ -43,7 +44,7 @@ async function deployedFence(
   return undefined;
 }
 
-async function problemOf(
+async function findProblem(
   { StackId, ResourceProperties }: Event,
   services: UpdateCheckServices,
 ): Promise<string | false> {
@@ -65,7 +66,7 @@ async function problemOf(
   }
   return (
     ReplacesInstances === 'true' &&
-    Boolean((await services.groups.describe(group))?.members.length) &&
+    Boolean((await services.autoScaling.describe(group))?.instances.length) &&
     `This update adds a fence to ${group} and also replaces its instances, whose jobs the fence cannot see. It would ` +
       `kill those jobs, or fail and roll back. ${SAFE_ORDER}`
   );
@@ -75,7 +76,7 @@ async function problemOf(
 export function onUpdateCheckEvent(event: Event, services: UpdateCheckServices): Promise<void> {
   return answer(event, 'update-check', services, async () => {
     if (event.RequestType === 'Delete') return 'done';
-    const problem = await persist(services, PATIENCE_MS, () => problemOf(event, services));
+    const problem = await retryAnyError(services, () => findProblem(event, services));
     if (problem) throw new Error(problem);
     return 'done';
   });

@@ -44,4 +44,6 @@ export function classify(reading: Reading, now: number): InstanceState {
 }
 
 /** Whether nothing shows if work runs on the instance. Such an instance is kept, and reported. */
-export const isInDoubt = (state: InstanceState): boolean => state !== 'idle' && state !== 'busy';
+export function isInDoubt(state: InstanceState): state is Exclude<InstanceState, 'idle' | 'busy'> {
+  return state !== 'idle' && state !== 'busy';
+}

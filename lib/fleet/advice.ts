@@ -1,47 +1,47 @@
-// What each reason for keeping an instance means to an operator, and what to do about it.
-import { join } from 'shlex';
+// The one table of advice: what each reason for keeping an instance means to an operator, and what to do about it.
 import type { KeepReason } from '../core/reasons.ts';
+import { describeSetting } from '../core/settings.ts';
+import { isInDoubt } from '../fence/state.ts';
+import type { Finding } from './findings.ts';
+import type { Member } from './members.ts';
 
-export interface Advice {
-  /** A fixed name to filter on. */
-  readonly reason: string;
-  readonly message: string;
-  readonly fix: string;
-}
-
-/** A command to paste. A name with a space or a quote in it stays one word. */
-export const autoScalingCommand = (action: string, group: string, ...rest: string[]): string =>
-  join(['aws', 'autoscaling', action, '--auto-scaling-group-name', group, ...rest]);
-
-export const unprotectCommand = (group: string, ids: readonly string[]): string =>
-  autoScalingCommand('set-instance-protection', group, '--no-protected-from-scale-in', '--instance-ids', ...ids);
-
-export const resumeCommand = (group: string, process: string): string =>
-  autoScalingCommand('resume-processes', group, '--scaling-processes', process);
-
-export const FAILING = {
-  message: 'Its worker has failed several different jobs in a row, so it takes jobs slowly until one succeeds.',
-  fix: "Read the job-failed lines in that worker's log. If the instance is broken: idlefence replace ID",
-} as const;
+type Reason = KeepReason | 'launching' | 'booting' | 'other-group' | 'failing';
 
 const WAIT = 'Nothing: a later call takes it when its turn comes.';
 const AGAIN = 'Run the command again.';
 const GIVE_UP = 'If nothing of value runs there: idlefence replace --force ID';
 
-const KEPT: Record<KeepReason, readonly [message: string, fix: string]> = {
+/** `ID` in a fix stands for the instance. A last resort holds only for a group that idlefence already guards. */
+const ADVICE: Record<Reason, readonly [message: string, fix: string, lastResort?: string]> = {
+  launching: ['It is still launching, and has no record yet.', 'Run the command again once its worker has started.'],
+  booting: [
+    'It has just been launched, and its worker has not been heard from yet.',
+    'Run the command again once it has booted.',
+  ],
+  'other-group': [
+    'Its worker names another group, so the policy may not find it.',
+    `Correct ${describeSetting('group')} there.`,
+  ],
+  failing: [
+    'Its worker has failed several different jobs in a row, so it takes jobs slowly until one succeeds.',
+    "Read the job-failed lines in that worker's log. If the instance is broken: idlefence replace ID",
+  ],
   busy: ['It has a hold, so work may be running there.', 'To have it take no new work: idlefence drain ID'],
   cordoned: ['It takes no new work, and is finishing what it runs.', 'Wait: it can go once its last hold ends.'],
   unknown: [
     'No worker has written a record for it, so nothing shows that it is idle.',
-    `If it has finished booting, start \`idlefence run\` or \`idlefence agent\` there, with this table. ${GIVE_UP}`,
+    'If it has finished booting, start `idlefence run` or `idlefence agent` there, with this table.',
+    GIVE_UP,
   ],
   silent: [
     'Its heartbeat is overdue, so nothing shows that it is idle.',
-    `Start its worker again, and check its clock and its route to DynamoDB. By default the reconciler replaces it after 30 minutes. ${GIVE_UP}`,
+    'Start its worker again, and check its clock and its route to DynamoDB.',
+    `By default the reconciler replaces it after 30 minutes. ${GIVE_UP}`,
   ],
   'orphaned-hold': [
     'It is held by a process that has stopped heartbeating. Its job may still be running.',
-    `Start the worker or agent again, which clears a hold whose processes have ended, or reboot it. ${GIVE_UP}`,
+    'Start the worker or agent again, which clears a hold whose processes have ended, or reboot it.',
+    GIVE_UP,
   ],
   unreadable: [
     'Its record is damaged, or of a later format.',
@@ -78,9 +78,16 @@ const KEPT: Record<KeepReason, readonly [message: string, fix: string]> = {
 
 const RULE_FIX = 'If it should go, change what the rule looks at, such as a label, or take the rule out.';
 
-/** @param reason one of ours, or a rule's name */
-export function adviceFor(reason: string, id: string): Advice {
-  if (!Object.hasOwn(KEPT, reason)) return { reason, message: `The rule ${reason} keeps it.`, fix: RULE_FIX };
-  const [message, fix] = KEPT[reason as KeepReason];
+/** @param reason one of ours, or the name of a user's rule */
+export function adviceFor(reason: string, { id = 'ID', lastResort = true } = {}): Finding & { readonly fix: string } {
+  if (!Object.hasOwn(ADVICE, reason)) return { reason, message: `The rule ${reason} keeps it.`, fix: RULE_FIX };
+  const [message, ...fixes] = ADVICE[reason as Reason];
+  const fix = lastResort ? fixes.join(' ') : fixes[0];
   return { reason, message, fix: fix.replace(/\bID\b/, () => id) };
+}
+
+/** Why the policy could never let this instance go, however idle it is. `attach` and `doctor` both check for it. */
+export function doubtAbout({ record, recordState }: Member, group: string): Reason | undefined {
+  if (record && record.group !== group) return 'other-group';
+  return isInDoubt(recordState) ? recordState : undefined;
 }

@@ -1,25 +1,29 @@
-// What Auto Scaling would ask a policy, were its instances not protected. Pure.
+// Works out from a group's description what Auto Scaling would ask its policy. Central protection needs this, since
+// Auto Scaling offers no protected instance, and so does `explain`.
+
 import { capacityOf, type Group } from '../core/group.ts';
 import { type Cause, MARKETS } from '../core/names.ts';
-import { liftsProtection } from '../fence/transitions.ts';
 import { type Place, type Quota, type Request, samePlace } from '../policy/request.ts';
-import { isDoubted, isServing, type Member, surplusOf } from './members.ts';
+import { isClaimedForLifting, isDoubted, isServing, type Member, surplusOf } from './members.ts';
 
 /** The share of a group that Auto Scaling replaces at once by default. */
 const REPLACED_AT_ONCE = 0.1;
 
-export const placeOf = ({ zone, record }: Member): Place => ({ zone, market: record?.market ?? 'on-demand' });
+export const memberPlace = ({ zone, record }: Member): Place => ({ zone, market: record?.market ?? 'on-demand' });
 
-export function placesOf(group: Group): Place[] {
+export function groupPlaces(group: Group): Place[] {
   const zones = new Set(group.instances.map(({ zone }) => zone));
   return [...zones].flatMap((zone) => MARKETS.map((market) => ({ zone, market })));
 }
 
 const byPlace = (members: readonly Member[]): Member[][] => [
-  ...Map.groupBy(members, (member) => Object.values(placeOf(member)).join()).values(),
+  ...Map.groupBy(members, (member) => Object.values(memberPlace(member)).join()).values(),
 ];
 
-/** What has been released already counts first. The rest comes from the fullest zones, and keeps each zone's mix. */
+/**
+ * Shares `capacity` among the places. Instances whose protection has been lifted count first. The rest comes from the
+ * fullest zones, and keeps each zone's mix of purchase options.
+ */
 function quotasFor(serving: readonly Member[], candidates: readonly Member[], capacity: number): Quota[] {
   const zones = new Map([...Map.groupBy(serving, ({ zone }) => zone)].map(([zone, all]) => [zone, capacityOf(all)]));
   const taken: Member[] = [];
@@ -30,10 +34,12 @@ function quotasFor(serving: readonly Member[], candidates: readonly Member[], ca
     zones.set(member.zone, (zones.get(member.zone) ?? 0) - member.weight);
     taken.push(member);
   }
-  const isReleased = ({ record }: Member): boolean => liftsProtection(record?.claim);
-  for (const member of candidates.filter(isReleased)) take(member);
+  for (const member of candidates.filter(isClaimedForLifting)) take(member);
 
-  const stacks = byPlace(candidates.filter((one) => !isReleased(one))).map((rest) => ({ rest, size: rest.length }));
+  const stacks = byPlace(candidates.filter((one) => !isClaimedForLifting(one))).map((rest) => ({
+    rest,
+    size: rest.length,
+  }));
   const fullness = (rest: readonly Member[]): number => (rest[0] ? (zones.get(rest[0].zone) ?? 0) : -1);
   while (left > 0) {
     stacks.sort((a, b) => fullness(b.rest) - fullness(a.rest) || b.rest.length / b.size - a.rest.length / a.size);
@@ -41,40 +47,41 @@ function quotasFor(serving: readonly Member[], candidates: readonly Member[], ca
     if (!next) break;
     take(next);
   }
-  return byPlace(taken).map((members) => ({ ...placeOf(members[0] as Member), wanted: capacityOf(members) }));
+  return byPlace(taken).map((members) => ({ ...memberPlace(members[0] as Member), wanted: capacityOf(members) }));
 }
 
-/** `undefined` while the group wants nothing terminated. */
-export function demandOf(
+/** Returns nothing while the group wants nothing terminated. */
+export function inferRequest(
   group: Group,
   members: readonly Member[],
   { now, refreshStartedAt }: { readonly now: number; readonly refreshStartedAt?: number },
 ): Request | undefined {
   if (group.suspendedProcesses.includes('Terminate')) return undefined;
-  // Sorted, so that passes which overlap plan alike.
+  // The order is fixed, so that two passes which overlap choose the same instances.
   const serving = members.filter(isServing).sort((a, b) => (a.id < b.id ? -1 : 1));
-  const bornBy = refreshStartedAt ?? now - (group.maxInstanceLifetimeMs ?? Number.POSITIVE_INFINITY);
-  const outdated = serving.filter((one) => one.record && one.record.launchedAt < bornBy && !isDoubted(one));
+  const outdatedBefore = refreshStartedAt ?? now - (group.maxInstanceLifetimeMs ?? Number.POSITIVE_INFINITY);
+  const outdated = serving.filter((one) => one.record && one.record.launchedAt < outdatedBefore && !isDoubted(one));
   const batch = outdated.reduce(
     (most, { weight }) => Math.max(most, weight, Math.floor(REPLACED_AT_ONCE * group.desiredCapacity)),
     0,
   );
   const surplus = surplusOf(group);
-  // A surplus within one batch may be replacements that were launched first. Taking those would start that over.
+  // A surplus of one batch or less may be replacements that were launched ahead. Treating it as a scale-in could
+  // terminate those, and Auto Scaling would launch them again.
   const replacing = batch > 0 && surplus <= batch;
   if (!replacing && surplus === 0) return undefined;
 
   const replacement: Cause = refreshStartedAt === undefined ? 'MAX_INSTANCE_LIFETIME' : 'INSTANCE_REFRESH';
   const candidates = replacing ? outdated : serving;
-  const places = placesOf(group);
+  const places = groupPlaces(group);
   const shared = (own: Place): Place => places.find((place) => samePlace(place, own)) ?? own;
   return {
     account: group.account,
     group: group.name,
     cause: replacing ? replacement : 'SCALE_IN',
     quotas: quotasFor(serving, candidates, replacing ? batch : surplus),
-    suggested: new Map(candidates.map((member) => [member.id, shared(placeOf(member))])),
-    // With every place on offer, the policy takes nothing that is not suggested.
+    suggested: new Map(candidates.map((member) => [member.id, shared(memberPlace(member))])),
+    // The policy takes an unsuggested instance only from a place that is not listed, so listing all prevents that.
     places,
     hasMoreInstances: false,
     liftsProtection: true,

@@ -1,38 +1,53 @@
+// The one item that is about a whole group: its pause, and what the reconciler remembers from pass to pass.
+// It is stored in the shape of a record, under the attribute `ledger`. It is in no index and never expires.
+
 import * as v from 'valibot';
+import { ServiceError } from '../core/errors.ts';
 import type { Group } from '../core/group.ts';
 import { ledgerKey } from '../core/names.ts';
-import type { InstanceRecord } from '../fence/record.ts';
+import type { InstanceRecord, Reading } from '../fence/record.ts';
+import type { Table } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
-import type { Step } from '../reconciler/step.ts';
 
-/** The fields that only the reconciler reads. One that is damaged is forgotten, and stops no scale-in. */
-const ownFields = v.looseObject({
+/** Only the reconciler reads these fields. A damaged one is treated as absent, so that it stops no scale-in. */
+const reconcilerFields = v.looseObject({
   /** Since when the worker has been installed, and what the group has launched from meanwhile. */
   worker: v.fallback(v.optional(v.looseObject({ since: v.number(), sources: v.array(v.string()) })), undefined),
   /** How many generations of instances in a row were given up with no record, and when the last one was. */
   failedBoots: v.fallback(v.optional(v.looseObject({ times: v.number(), at: v.number() })), undefined),
 });
 
-export type GroupItem = NonNullable<InstanceRecord['ledger']> & v.InferOutput<typeof ownFields>;
+export type GroupItem = NonNullable<InstanceRecord['ledger']> & v.InferOutput<typeof reconcilerFields>;
+
+export function parseGroupItem(reading: Reading): GroupItem {
+  return v.parse(reconcilerFields, (reading.kind === 'found' && reading.record.ledger) || {});
+}
 
 /**
- * Changes the one item in which passes remember something of the whole group. It is in no index and never expires.
- * @param change declines by returning nothing
- * @returns the ledger, and whether this call changed it
+ * @param change declines by returning nothing. It is asked again if another write comes first.
+ * @param read the item, if the caller has read it already
+ * @returns the item as it is now, and whether this call changed it
  */
 export async function updateGroupItem(
-  step: Step,
+  table: Table,
   { name, account }: Group,
-  change: (ledger: GroupItem) => GroupItem | undefined,
-): Promise<{ readonly ledger: GroupItem; readonly changed: boolean }> {
+  change: (item: GroupItem) => GroupItem | undefined,
+  read?: Reading,
+): Promise<{ readonly item: GroupItem; readonly changed: boolean }> {
   const arn = ledgerKey(account, name);
-  const reading = (await step.records.read([arn])).get(arn);
-  if (reading?.kind !== 'found' && reading?.kind !== 'absent') throw new Error(`The item ${arn} cannot be read.`);
-  const record =
-    reading.kind === 'found' ? reading.record : placeholderRecord({ arn, group: name, zone: '' }, step.now);
-  const before: GroupItem = v.parse(ownFields, record.ledger ?? {});
-  const ledger = change(before);
-  const next = { ...record, ledger, revision: step.services.random.id() };
-  if (ledger && (await step.records.swap(next, record.revision || undefined))) return { ledger, changed: true };
-  return { ledger: before, changed: false };
+  let item: GroupItem = {};
+  const stored = await table.updateItem(arn, read ?? (await table.readOne(arn)), (reading) => {
+    if (reading.kind === 'unprocessed')
+      throw new ServiceError('unavailable', `DynamoDB did not get to the item ${arn}.`);
+    if (reading.kind === 'unreadable') {
+      throw new Error(`The item ${arn} cannot be read (${reading.problem}). Delete it, which also ends a pause.`);
+    }
+    const before = parseGroupItem(reading);
+    const changed = change(before);
+    item = changed ?? before;
+    const now = table.services.clock.now();
+    const record = reading.kind === 'found' ? reading.record : placeholderRecord({ arn, group: name, zone: '' }, now);
+    return changed && { ...record, ledger: changed };
+  });
+  return { item, changed: stored !== undefined };
 }

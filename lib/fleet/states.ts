@@ -1,4 +1,11 @@
-/** What `status` calls an instance, from the least in need of attention to the most. */
+// The words for an instance in the metrics and in `status`. `--help` loads this file, so it imports nothing.
+
+/** The reconciler publishes a count for each of these. */
+export const FLEET_STATES = ['idle', 'busy', 'cordoned', 'claimed', 'silent', 'unknown', 'orphaned'] as const;
+
+export type FleetState = (typeof FLEET_STATES)[number];
+
+/** `status` also shows the instances that are not in service. The later a state is, the more it needs attention. */
 export const STATES = [
   'idle',
   'busy',
@@ -12,4 +19,4 @@ export const STATES = [
   'orphaned',
 ] as const;
 
-export type State = (typeof STATES)[number];
+export type StatusState = (typeof STATES)[number];

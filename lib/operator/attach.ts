@@ -1,59 +1,45 @@
-import type { Runtime } from '../core/clock.ts';
 import { messageOf, ServiceError, SettingError } from '../core/errors.ts';
-import { type AutoScaling, functionOf, type Group, type GroupInstance, isCounted } from '../core/group.ts';
+import { functionOf, type Group, isCounted } from '../core/group.ts';
 import { accountOf, HOOK } from '../core/names.ts';
-import type { Store } from '../core/ports.ts';
-import type { DOUBTS } from '../core/reasons.ts';
 import { describeSetting } from '../core/settings.ts';
 import { markedRange } from '../fence/index-keys.ts';
-import { classify } from '../fence/state.ts';
-import { type Finding, findGroup, type Plan, planOf, stackNotes, weigh } from './policy-change.ts';
-import { readAll, type TimedReading } from './readings.ts';
+import { adviceFor, doubtAbout } from '../fleet/advice.ts';
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
+import type { Finding } from '../fleet/findings.ts';
+import { type Member, readMembers } from '../fleet/members.ts';
+import { findGroup, type OperatorServices } from './group.ts';
+import { applyForce, makePlan, type Plan, stackNotes } from './policy-change.ts';
 
 export interface AttachRequest {
   readonly group: string;
   readonly aliasArn: string;
   /** Take the place of another function. */
   readonly replace?: boolean;
-  /** Go on although the policy could not release some instances. */
+  /** Go on although the policy could never let some instances go. */
   readonly force?: boolean;
 }
 
-export interface AttachServices extends Runtime {
-  readonly autoScaling: AutoScaling;
-  readonly store: Store;
+function about(members: readonly Member[], finding: Finding): Finding[] {
+  return members.length > 0 ? [{ ...finding, instances: members.map(({ id }) => id) }] : [];
 }
 
-/** Why the policy would keep an instance however idle it is. */
-const DOUBT = {
-  unknown: 'No record, so the policy would never release them. Start the worker there, with this table.',
-  launching: 'Still launching, with no record yet. Run the command again once their workers have started.',
-  silent: 'Their heartbeat is overdue, so the policy would keep them. Start the worker again, and check the clock.',
-  'orphaned-hold': 'Held by a worker that has stopped. Start the worker again, or reboot them.',
-  unreadable: 'Their record is damaged, or of a later format. Use the version of idlefence that the workers run.',
-  unread: 'DynamoDB did not get to their records. Run the command again.',
-  'other-group': `Their workers name another group, so the policy may not find them. Correct ${describeSetting('group')} there.`,
-} as const satisfies Record<Exclude<(typeof DOUBTS)[number], 'unconfirmed'> | 'launching' | 'other-group', string>;
-
-function doubtAbout(instance: GroupInstance, group: Group, sighting: TimedReading | undefined): string | undefined {
-  if (!sighting) return 'unread';
-  const { reading, at } = sighting;
-  if (reading.kind === 'absent' && instance.phase === 'launching') return 'launching';
-  if (reading.kind === 'found' && reading.record.group !== group.name) return 'other-group';
-  const standing = classify(reading, at);
-  return standing in DOUBT ? standing : undefined;
+/** The instances that the policy would keep however idle they are. */
+function findDoubts(members: readonly Member[], group: string): Finding[] {
+  const byReason = Map.groupBy(members.filter(isCounted), (member) => {
+    const doubt = doubtAbout(member, group);
+    return doubt === 'unknown' && member.phase === 'launching' ? 'launching' : doubt;
+  });
+  return [...byReason].flatMap(([reason, some]) =>
+    reason ? about(some, adviceFor(reason, { lastResort: false })) : [],
+  );
 }
 
-function about(instances: readonly GroupInstance[] = [], reason: string, message: string): Finding[] {
-  return instances.length > 0 ? [{ reason, message, instances: instances.map(({ id }) => id) }] : [];
-}
-
-async function readRecords(group: Group, services: AttachServices): Promise<Map<string, TimedReading>> {
-  const arns = group.instances.filter((each) => isCounted(each) || each.phase === 'standby').map(({ arn }) => arn);
+async function readRecords(group: Group, services: OperatorServices): Promise<Member[]> {
+  const instances = group.instances.filter((each) => isCounted(each) || each.phase === 'standby');
   try {
-    // Shows that the table and its index are there, even for a group with no instance.
+    // This query shows that the table and its index are there, even for a group with no instance.
     await services.store.list(markedRange(group.name, 'chosen', services.clock.now()), 1);
-    return await readAll(arns, services.store, services);
+    return await readMembers(services, instances);
   } catch (cause) {
     if (!(cause instanceof ServiceError) || cause.fault === 'unavailable' || cause.fault === 'denied') throw cause;
     throw new SettingError(`${cause.message}. Check ${describeSetting('table')}: it is the stack's TableName.`, {
@@ -62,40 +48,38 @@ async function readRecords(group: Group, services: AttachServices): Promise<Map<
   }
 }
 
-function notesOn(group: Group, doubted: ReadonlySet<GroupInstance>): Finding[] {
-  const counted = group.instances.filter(isCounted);
-  const when = (applies: boolean, reason: string, message: string): Finding[] => (applies ? [{ reason, message }] : []);
+function findWarnings(group: Group, members: readonly Member[]): Finding[] {
+  const counted = members.filter(isCounted);
+  const when = (applies: boolean, finding: Finding): Finding[] => (applies ? [finding] : []);
+  const standby = members.filter((each) => each.phase === 'standby' && doubtAbout(each, group.name));
+  const shielded = counted.filter((each) => each.protected);
   return [
-    ...when(
-      counted.length === 0,
-      'empty',
-      'The group has no instance in service, so nothing shows that new ones start a worker.',
-    ),
-    ...about(
-      group.instances.filter((each) => each.phase === 'standby' && doubted.has(each)),
-      'standby',
-      'On standby, with no live worker. Start one before they return to service.',
-    ),
-    ...about(
-      counted.filter((each) => each.protected),
-      'protected',
-      'Protected from scale-in, so they stay even when idle. Unless the reconciler manages it, lift the protection once the policy is attached.',
-    ),
-    ...when(
-      group.protectsNewInstances,
-      'protects-new',
-      'The group protects new instances from scale-in, so they stay even when idle.',
-    ),
-    ...when(
-      group.suspendedProcesses.includes('Terminate'),
-      'suspended',
-      'The Terminate process is suspended. Resume it once the policy is attached.',
-    ),
+    ...when(counted.length === 0, {
+      reason: 'empty',
+      message: 'The group has no instance in service, so nothing shows that new ones start a worker.',
+    }),
+    ...about(standby, {
+      reason: 'standby',
+      message: 'On standby, with no live worker. Start one before they return to service.',
+    }),
+    ...about(shielded, {
+      reason: 'protected',
+      message:
+        'Protected from scale-in, so they stay even when idle. Unless the reconciler manages it, lift the protection once the policy is attached.',
+    }),
+    ...when(group.protectsNewInstances, {
+      reason: 'protects-new',
+      message: 'The group protects new instances from scale-in, so they stay even when idle.',
+    }),
+    ...when(group.suspendedProcesses.includes('Terminate'), {
+      reason: 'suspended',
+      message: 'The Terminate process is suspended. Resume it once the policy is attached.',
+    }),
     ...stackNotes(group),
   ];
 }
 
-/** Our hook asks for retention by abandoning on a timeout. */
+/** A hook of ours that abandons on a timeout was deployed in order to retain, which the group must then turn on. */
 async function planRetention(group: Group, autoScaling: AutoScaling): Promise<Pick<Plan, 'retain' | 'warnings'>> {
   if (group.retainsAbandoned) return { warnings: [] };
   try {
@@ -108,7 +92,7 @@ async function planRetention(group: Group, autoScaling: AutoScaling): Promise<Pi
 }
 
 /** Puts the alias first and keeps the built-in policies after it, if every instance has a live worker. */
-export async function planAttach(request: AttachRequest, services: AttachServices): Promise<Plan> {
+export async function planAttach(request: AttachRequest, services: OperatorServices): Promise<Plan> {
   const { aliasArn } = request;
   const group = await findGroup(services.autoScaling, request.group);
   const [there, here] = [accountOf(aliasArn), group.account].map((at) => `${at.region} of account ${at.accountId}`);
@@ -117,23 +101,19 @@ export async function planAttach(request: AttachRequest, services: AttachService
   }
   const current = functionOf(group.terminationPolicies);
   const retention = await planRetention(group, services.autoScaling);
-  if (current === aliasArn) return planOf(group, undefined, retention);
+  if (current === aliasArn) return makePlan(group, undefined, retention);
 
-  const sightings = await readRecords(group, services);
-  const doubtOf = (instance: GroupInstance): string | undefined =>
-    doubtAbout(instance, group, sightings.get(instance.arn));
-  const byDoubt = Map.groupBy(group.instances.filter(isCounted), doubtOf);
-  const doubts = Object.entries(DOUBT).flatMap(([reason, message]) => about(byDoubt.get(reason), reason, message));
-  const { obstacles, warnings } = weigh(
-    doubts,
-    notesOn(group, new Set(group.instances.filter(doubtOf))),
+  const members = await readRecords(group, services);
+  const { obstacles, warnings } = applyForce(
+    findDoubts(members, group.name),
+    findWarnings(group, members),
     request.force,
   );
 
   const message = `The group has the function ${current}, and AWS allows one. Give --replace to take its place.`;
   const rival = current && !request.replace ? [{ reason: 'other-function', message }] : [];
   const after = [aliasArn, ...group.terminationPolicies.filter((policy) => policy !== current)];
-  return planOf(group, after, {
+  return makePlan(group, after, {
     retain: retention.retain,
     obstacles: [...rival, ...obstacles],
     warnings: [...warnings, ...retention.warnings],

@@ -3,9 +3,9 @@ import { functionOf, type Group } from '../core/group.ts';
 import type { Functions } from '../core/set-up.ts';
 import { POLICY_VARIABLE, readPolicySettings } from '../policy/settings.ts';
 
-/** As much of a group's rules as can be read. Those in a handler's code cannot. */
+/** The rules that a group's policy has in its environment. Rules in a handler's own code cannot be read from outside. */
 export interface DeployedRules {
-  /** `function`: the deployed function's variable. `environment`: the caller's own. `unknown`: neither is to be had. */
+  /** `function`: the deployed function's variable. `environment`: the caller's own. `unknown`: neither could be read. */
   readonly source: 'function' | 'environment' | 'unknown';
   /** The value of `IDLEFENCE_POLICY`. */
   readonly variable?: string;

@@ -1,7 +1,11 @@
 import { messageOf } from '../core/errors.ts';
-import { type AutoScaling, functionOf, type Group, isCounted } from '../core/group.ts';
+import { capacityOf, functionOf, type Group, isCounted } from '../core/group.ts';
 import { ALIAS } from '../core/names.ts';
-import { type Finding, findGroup, type Plan, planOf, retentionCommand, stackNotes, weigh } from './policy-change.ts';
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
+import { retentionCommand } from '../fleet/aws-commands.ts';
+import type { Finding } from '../fleet/findings.ts';
+import { findGroup } from './group.ts';
+import { applyForce, makePlan, type Plan, stackNotes } from './policy-change.ts';
 
 export interface DetachRequest {
   readonly group: string;
@@ -14,7 +18,7 @@ export interface DetachRequest {
 /** A weighted group may stay above its desired capacity, where no instance is small enough to go. */
 function waitingScaleIn(group: Group): Finding[] {
   const counted = group.instances.filter(isCounted);
-  const capacity = counted.reduce((sum, { weight }) => sum + weight, 0);
+  const capacity = capacityOf(counted);
   const surplus = capacity - group.desiredCapacity;
   if (!counted.some((instance) => !instance.protected && instance.weight <= surplus)) return [];
   const message =
@@ -27,11 +31,11 @@ function waitingScaleIn(group: Group): Finding[] {
 export async function planDetach(request: DetachRequest, autoScaling: AutoScaling): Promise<Plan> {
   const group = await findGroup(autoScaling, request.group);
   const current = functionOf(group.terminationPolicies);
-  if (current === undefined) return planOf(group);
+  if (current === undefined) return makePlan(group);
   if (request.aliasArn ? current !== request.aliasArn : current.split(':')[7] !== ALIAS) {
     const whose = request.aliasArn ? 'is not the one that you named' : `is no alias named ${ALIAS}`;
     const message = `The group's function ${whose}. To remove it, give --alias-arn ${current}`;
-    return planOf(group, undefined, { obstacles: [{ reason: 'other-function', message }] });
+    return makePlan(group, undefined, { obstacles: [{ reason: 'other-function', message }] });
   }
 
   const doubts: Finding[] = [];
@@ -44,9 +48,10 @@ export async function planDetach(request: DetachRequest, autoScaling: AutoScalin
     try {
       const message =
         'An instance refresh is under way, and would go on to replace busy instances. Let it end, or cancel it.';
-      if (await autoScaling.isRefreshing(group.name)) doubts.push({ reason: 'refreshing', message });
+      if ((await autoScaling.refreshStartedAt(group.name)) !== undefined)
+        doubts.push({ reason: 'refreshing', message });
     } catch (error) {
-      // A way back must not depend on one more permission.
+      // Detaching is how users back out, so a missing permission for this check must not prevent it.
       const message = `Make sure that no instance refresh is under way: ${messageOf(error)}`;
       notes.push({ reason: 'refresh-unknown', message });
     }
@@ -63,8 +68,20 @@ export async function planDetach(request: DetachRequest, autoScaling: AutoScalin
     notes.push({ reason: 'retains', message });
   }
 
-  // An empty list would be read as no change.
+  // Auto Scaling would read an empty list as no change.
   const rest = group.terminationPolicies.filter((policy) => policy !== current);
   const after = rest.length > 0 ? rest : ['Default'];
-  return planOf(group, after, weigh(doubts, [...notes, ...stackNotes(group)], request.force));
+  return makePlan(group, after, applyForce(doubts, [...notes, ...stackNotes(group)], request.force));
+}
+
+/**
+ * `idlefence detach` for a stack that deletes its alias. A group without the alias is left alone.
+ * @returns the reasons why nothing was changed, if detaching would kill jobs
+ */
+export async function detachAlias(autoScaling: AutoScaling, group: string, aliasArn: string): Promise<string[]> {
+  const found = await autoScaling.describe(group, { instances: false });
+  if (!found?.terminationPolicies.includes(aliasArn)) return [];
+  const { after, obstacles } = await planDetach({ group, aliasArn }, autoScaling);
+  if (obstacles.length === 0) await autoScaling.update(group, { terminationPolicies: after });
+  return obstacles.map(({ message }) => message);
 }

@@ -1,20 +1,23 @@
 // An operator's drain: the instance finishes its jobs, and takes no more until the drain is undone.
+
 import { sleep } from '../core/clock.ts';
-import { SettingError } from '../core/errors.ts';
 import type { Group, GroupInstance } from '../core/group.ts';
-import { describeSetting } from '../core/settings.ts';
 import { heartbeatMsFor, SECOND } from '../core/timing.ts';
-import { type InstanceRecord, jobsOn } from '../fence/record.ts';
-import { classify } from '../fence/state.ts';
-import { isPlaceholder, placeholderRecord, seal } from '../fence/transitions.ts';
-import { changeAll, type SteeringServices } from './changes.ts';
-import { findGroup } from './policy-change.ts';
-import { readAll, type TimedReading } from './readings.ts';
+import { withDrain } from '../fence/annotations.ts';
+import { jobsOn } from '../fence/record.ts';
+import { isInDoubt } from '../fence/state.ts';
+import { updateAll } from '../fence/table.ts';
+import { placeholderRecord } from '../fence/transitions.ts';
+import { type Member, readMembers } from '../fleet/members.ts';
+import { findGroup, notInGroup, type OperatorServices } from './group.ts';
 
 /** Nothing says whether work runs on such an instance, and waiting will not tell. */
-export const IN_DOUBT = ['silent', 'unknown', 'orphaned-hold', 'unreadable'] as const;
+const IN_DOUBT = ['silent', 'unknown', 'orphaned-hold', 'unreadable'] as const;
 
-/** `settling` is idle, but a worker may not have heard yet, or have a receive open. `serving` has no drain. */
+/**
+ * `serving` has no drain. `settling` is idle, but its worker may not have heard of the drain yet, or may still have a
+ * receive open.
+ */
 export type DrainState = 'serving' | 'draining' | 'settling' | 'drained' | 'gone' | (typeof IN_DOUBT)[number];
 
 export interface InstanceDrain {
@@ -41,32 +44,25 @@ export interface DrainResult {
 
 const LONGEST_POLL_MS = 20 * SECOND;
 
-export const isInDoubt = ({ state }: { readonly state: string }): boolean => IN_DOUBT.some((doubt) => doubt === state);
+export const isDrainInDoubt = ({ state }: { readonly state: string }): boolean =>
+  IN_DOUBT.some((doubt) => doubt === state);
 
-/** A large group is looked at less often, which leaves the table and the account's rate limit to others. */
-export const lookEveryMs = ({ instances }: Group): number => 3 * SECOND + 2 * instances.length;
+/** A large group is polled less often, which leaves the table and the account's rate limit to others. */
+export const pollEveryMs = ({ instances }: Group): number => 3 * SECOND + 2 * instances.length;
 
-export function recordIn(sighting: TimedReading | undefined): InstanceRecord | undefined {
-  return sighting?.reading.kind === 'found' ? sighting.reading.record : undefined;
-}
-
-export function stateOf(sighting: TimedReading | undefined): Exclude<DrainState, 'gone'> {
-  const record = recordIn(sighting);
-  if (!sighting || sighting.reading.kind === 'unprocessed') return 'draining';
-  if (!record) return sighting.reading.kind === 'absent' ? 'unknown' : 'unreadable';
-  if (isPlaceholder(record)) return 'unknown';
-  const standing = classify(sighting.reading, sighting.at);
-  if (standing === 'silent' || standing === 'orphaned-hold') return standing;
-  if (!record.drain) return 'serving';
-  if (standing === 'busy') return 'draining';
+function drainState({ recordState, record, readAt }: Member): DrainState {
+  // The next poll will probably read the record, so the wait goes on.
+  if (recordState === 'unread') return 'draining';
+  if (isInDoubt(recordState)) return recordState;
+  if (!record?.drain) return 'serving';
+  if (recordState === 'busy') return 'draining';
   const heardBy = record.drain.since + heartbeatMsFor(record.silentAt - record.heartbeatAt) + LONGEST_POLL_MS;
-  return record.claim || sighting.at > heardBy ? 'drained' : 'settling';
+  return record.claim || readAt > heardBy ? 'drained' : 'settling';
 }
 
-export function notInGroup(ids: readonly string[], group: string): SettingError {
-  return new SettingError(
-    `Not in the group ${group}: ${ids.join(', ')}. Check the ids, and ${describeSetting('group')}.`,
-  );
+/** @param member the instance, unless it has left the group */
+export function describeDrain(id: string, member: Member | undefined): InstanceDrain {
+  return { id, state: member ? drainState(member) : 'gone', jobs: member?.record ? jobsOn(member.record) : 0 };
 }
 
 /** An instance with no record gets one, so that a worker which starts later finds the drain. */
@@ -74,61 +70,57 @@ export function setDrained(
   group: string,
   instances: readonly GroupInstance[],
   drained: boolean,
-  services: SteeringServices,
+  services: OperatorServices,
 ): Promise<Set<string>> {
-  const { clock, random } = services;
   const zones = new Map(instances.map(({ arn, zone }) => [arn, zone]));
-  return changeAll(
-    [...zones.keys()],
-    (arn, reading) => {
-      const now = clock.now();
-      const record =
-        reading.kind === 'found' ? reading.record : placeholderRecord({ arn, group, zone: zones.get(arn) ?? '' }, now);
-      if (reading.kind === 'unreadable' || Boolean(record.drain) === drained) return undefined;
-      return seal({ ...record, drain: drained ? { since: now } : undefined }, random.id(), now);
-    },
-    services,
-  );
+  return updateAll(services, [...zones.keys()], (arn, reading) => {
+    const now = services.clock.now();
+    const record =
+      reading.kind === 'found' ? reading.record : placeholderRecord({ arn, group, zone: zones.get(arn) ?? '' }, now);
+    if (reading.kind === 'unreadable' || Boolean(record.drain) === drained) return undefined;
+    return withDrain(record, drained ? now : undefined);
+  });
 }
 
-async function look(
-  targets: readonly GroupInstance[],
-  members: readonly GroupInstance[],
-  services: SteeringServices,
+async function readDrains(
+  ids: readonly string[],
+  instances: readonly GroupInstance[],
+  services: OperatorServices,
 ): Promise<InstanceDrain[]> {
-  const phases = new Map(members.map(({ id, phase }) => [id, phase]));
-  const arns = targets.filter(({ id }) => phases.has(id)).map(({ arn }) => arn);
-  const sightings = await readAll(arns, services.store, services);
-  return targets.map(({ id, arn }) => {
-    const record = recordIn(sightings.get(arn));
-    const jobs = record ? jobsOn(record) : 0;
-    const state = stateOf(sightings.get(arn));
-    const gone = !phases.has(id) || (phases.get(id) === 'leaving' && isInDoubt({ state }));
-    return { id, state: gone ? 'gone' : state, jobs };
+  const wanted = new Set(ids);
+  const members = await readMembers(
+    services,
+    instances.filter(({ id }) => wanted.has(id)),
+  );
+  const byId = new Map(members.map((member) => [member.id, member]));
+  return ids.map((id) => {
+    const drain = describeDrain(id, byId.get(id));
+    // A worker falls silent when its instance shuts down, and that is no cause for doubt.
+    return byId.get(id)?.phase === 'leaving' && isDrainInDoubt(drain) ? { ...drain, state: 'gone' } : drain;
   });
 }
 
 /** Drains instances or undoes that. A repeat changes nothing. */
-export async function drain(request: DrainRequest, services: SteeringServices): Promise<DrainResult> {
+export async function drain(request: DrainRequest, services: OperatorServices): Promise<DrainResult> {
   const { autoScaling, clock } = services;
   const { ids, undo = false, waitMs } = request;
   const group = await findGroup(autoScaling, request.group);
-  // An instance that has been scaled in to the warm pool has taken its drain along.
+  // An instance that has been scaled in to the warm pool still has its drain, so `undo` includes the pool.
   const members = [...group.instances, ...(undo && group.hasWarmPool ? await autoScaling.warmPool(group) : [])];
   const byId = new Map(members.map((one) => [one.id, one]));
   const wanted = [...new Set(ids === 'all' ? byId.keys() : ids)];
-  const strangers = wanted.filter((id) => !byId.has(id));
-  if (strangers.length > 0) throw notInGroup(strangers, group.name);
+  const outsiders = wanted.filter((id) => !byId.has(id));
+  if (outsiders.length > 0) throw notInGroup(outsiders, group.name);
   const targets = wanted.flatMap((id) => byId.get(id) ?? []);
   const { size: changed } = await setDrained(group.name, targets, !undo, services);
 
   const dueAt = clock.monotonic() + (waitMs ?? 0);
   const isBusy = ({ state }: InstanceDrain): boolean => state === 'draining' || state === 'settling';
-  let instances = await look(targets, members, services);
+  let instances = await readDrains(wanted, members, services);
   while (instances.some(isBusy) && clock.monotonic() < dueAt) {
     request.onProgress?.(instances);
-    await sleep(clock, Math.min(lookEveryMs(group), dueAt - clock.monotonic()));
-    instances = await look(targets, (await findGroup(autoScaling, group.name)).instances, services);
+    await sleep(clock, Math.min(pollEveryMs(group), dueAt - clock.monotonic()));
+    instances = await readDrains(wanted, (await findGroup(autoScaling, group.name)).instances, services);
   }
   const result = { group: group.name, changed, instances };
   if (waitMs !== undefined && instances.some(isBusy)) return { outcome: 'timed-out', ...result };

@@ -1,4 +1,5 @@
-// Why one instance stays or would go. The policy itself decides, on a store that keeps its writes to itself.
+// Says why one instance stays or would go. It runs the real policy, on a table that stores nothing.
+
 import { SettingError } from '../core/errors.ts';
 import { functionOf, type Group } from '../core/group.ts';
 import { type Cause, instanceArn } from '../core/names.ts';
@@ -6,14 +7,15 @@ import { describeSetting } from '../core/settings.ts';
 import { MINUTE } from '../core/timing.ts';
 import type { InstanceRecord, JobTimings } from '../fence/record.ts';
 import { adviceFor } from '../fleet/advice.ts';
-import { demandOf, placeOf, placesOf } from '../fleet/demand.ts';
+import { groupPlaces, inferRequest, memberPlace } from '../fleet/demand.ts';
 import { isDoubted, isServing, type Member, surplusOf } from '../fleet/members.ts';
-import { type Observer, type Snapshot, scratchStore, snapshotOf } from '../fleet/snapshot.ts';
+import { readSnapshot, type Snapshot } from '../fleet/snapshot.ts';
 import { callPolicy } from '../policy/call.ts';
 import { Forecast } from '../policy/cordon/forecast.ts';
 import type { Outcome } from '../policy/outcome.ts';
 import { type Request, totalWanted } from '../policy/request.ts';
 import type { PolicySettings } from '../policy/settings.ts';
+import { dryRun, type Observer } from './observer.ts';
 import { type InstanceStatus, instanceStatus } from './status.ts';
 import { inService, outOfService, type Verdict, withFailing } from './verdict.ts';
 
@@ -44,7 +46,7 @@ export interface Explanation extends InstanceStatus, Verdict {
 
 type Ask = (request: Request) => Promise<Outcome>;
 
-/** A laptop is further from the table than the function is. */
+/** This is far more than the function's 2 s, since an operator's laptop is further from the table. */
 const DEADLINE_MS = 2 * MINUTE;
 
 async function refuseOutsider(id: string, group: Group, { store }: Observer): Promise<never> {
@@ -58,25 +60,26 @@ async function refuseOutsider(id: string, group: Group, { store }: Observer): Pr
 
 function requestForOnly(member: Member, group: Group, cause: Cause): Request {
   const { id, weight } = member;
-  const place = placeOf(member);
+  const place = memberPlace(member);
   return {
     account: group.account,
     group: group.name,
     cause,
     quotas: [{ ...place, wanted: weight }],
     suggested: new Map([[id, place]]),
-    // With every place on offer, the policy takes nothing in its stead.
-    places: placesOf(group),
+    // With every place listed, the policy takes no other instance instead.
+    places: groupPlaces(group),
     hasMoreInstances: false,
   };
 }
 
+/** Asks first about the instance alone, which shows what keeps it, and then among the others, which shows its turn. */
 async function decide(member: Member, alone: Request, demand: Request | undefined, ask: Ask): Promise<Verdict> {
   const { id, record } = member;
   function kept(reason: string, { fault }: Outcome): Verdict {
-    // The dry run's own cordon is not one that the instance has.
+    // A cordon that only the dry run has written must not be reported as the instance's own.
     const imagined = reason === 'cordoned' && !record?.cordon;
-    const advice = adviceFor(imagined ? 'busy' : member.condition === 'unknown' && record ? 'unknown' : reason, id);
+    const advice = adviceFor(imagined ? 'busy' : reason, { id });
     const cordons = imagined && demand ? ' The next call would cordon it.' : '';
     const failure = fault?.reason === 'rule-failed' ? ` ${fault.detail}` : '';
     return { verdict: 'kept', reasons: [{ ...advice, message: advice.message + cordons + failure }] };
@@ -100,33 +103,34 @@ async function decide(member: Member, alone: Request, demand: Request | undefine
   return kept(among.kept.get(id) ?? unseen, among);
 }
 
+/** Without central protection, Auto Scaling does not offer protected instances to the policy. */
 function demandIn({ group, members }: Snapshot, now: number, refreshStartedAt?: number): Request | undefined {
-  const demand = demandOf(group, members, { now, refreshStartedAt });
+  const demand = inferRequest(group, members, { now, refreshStartedAt });
   if (!demand || !functionOf(group.terminationPolicies) || group.protectsNewInstances) return demand;
   const shielded = new Set(members.filter((member) => member.protected).map(({ id }) => id));
   const suggested = new Map([...demand.suggested].filter(([id]) => !shielded.has(id)));
   return { ...demand, suggested, liftsProtection: false };
 }
 
-/** A job that reports its progress is not among `starts`. */
-function jobStartsOf(outlook: JobTimings | undefined): readonly number[] {
+/** `starts` leaves out the jobs that report their progress, so the oldest job may be missing from it. */
+function jobStarts(outlook: JobTimings | undefined): readonly number[] {
   const { starts = [], oldestStart } = outlook ?? {};
   return oldestStart === undefined || starts.includes(oldestStart) ? starts : [oldestStart, ...starts];
 }
 
-function holdsOf(record: InstanceRecord | undefined, now: number): HoldStatus[] {
+function describeHolds(record: InstanceRecord | undefined, now: number): HoldStatus[] {
   return Object.values(record?.holds ?? {}).map(({ client, source, pid, silentAt, outlook }) => ({
     holder: client ?? source,
     pid,
     silent: now >= silentAt,
-    jobStarts: jobStartsOf(outlook),
+    jobStarts: jobStarts(outlook),
   }));
 }
 
 function freeInMs(member: Member, members: readonly Member[], now: number): number | undefined {
-  const outlooks = Object.values(member.record?.holds ?? {}).map(({ outlook }) => outlook);
-  const informed = outlooks.every((outlook) => outlook?.endsAt !== undefined || outlook?.lengthsMs.length);
-  if (!member.record || outlooks.length === 0 || !informed || isDoubted(member)) return undefined;
+  const timings = Object.values(member.record?.holds ?? {}).map(({ outlook }) => outlook);
+  const informed = timings.every((outlook) => outlook?.endsAt !== undefined || outlook?.lengthsMs.length);
+  if (!member.record || timings.length === 0 || !informed || isDoubted(member)) return undefined;
   const records = members.flatMap(({ record }) => record ?? []);
   return Math.round(new Forecast(records, now).waitFor(member.record).expectedMs);
 }
@@ -140,15 +144,14 @@ export async function explain(
   const refreshStartedAt = await observer.autoScaling.refreshStartedAt(group.name);
   // The other instances matter only while some are to go.
   const contested = surplusOf(group) > 0 || refreshStartedAt !== undefined || group.maxInstanceLifetimeMs;
-  const snapshot = await snapshotOf(group, observer, contested ? group.instances : [instance]);
+  const snapshot = await readSnapshot(dryRun(observer), group, contested ? group.instances : [instance]);
   const member = snapshot.members.find((each) => each.id === id) as Member;
   const at = observer.clock.now();
   const actual = contested ? demandIn(snapshot, at, refreshStartedAt) : undefined;
   const alone = requestForOnly(member, group, cause ?? actual?.cause ?? 'SCALE_IN');
 
   async function ask(request: Request): Promise<Outcome> {
-    const services = { ...observer, store: scratchStore(observer.store) };
-    const outcome = await callPolicy(request, settings, services, DEADLINE_MS);
+    const outcome = await callPolicy(request, settings, dryRun(observer), DEADLINE_MS);
     const { fault } = outcome;
     if (!fault || fault.reason === 'rule-failed') return outcome;
     throw new Error(`The decision could not be made: ${fault.detail}. \`idlefence doctor\` checks the table.`);
@@ -164,8 +167,8 @@ export async function explain(
     at,
     ...withFailing(member, verdict),
     demand: actual && { cause: actual.cause, capacity: totalWanted(actual.quotas) },
-    heartbeatAt: member.condition === 'unknown' ? undefined : member.record?.heartbeatAt,
-    holds: holdsOf(member.record, at),
+    heartbeatAt: member.recordState === 'unknown' ? undefined : member.record?.heartbeatAt,
+    holds: describeHolds(member.record, at),
     freeInMs: freeInMs(member, snapshot.members, at),
   };
 }

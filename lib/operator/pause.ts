@@ -1,9 +1,7 @@
 import { functionOf } from '../core/group.ts';
-import { ledgerKey } from '../core/names.ts';
-import { isPaused } from '../fence/record.ts';
-import { placeholderRecord } from '../fence/transitions.ts';
-import { changeAll, type SteeringServices } from './changes.ts';
-import { findGroup } from './policy-change.ts';
+import { withTable } from '../fence/table.ts';
+import { updateGroupItem } from '../fleet/group-item.ts';
+import { findGroup, type OperatorServices } from './group.ts';
 
 export interface PauseResult {
   readonly group: string;
@@ -16,25 +14,14 @@ export interface PauseResult {
 }
 
 /** Pauses or resumes a group. A repeat changes nothing. */
-export async function setPaused(name: string, paused: boolean, services: SteeringServices): Promise<PauseResult> {
-  const { clock, random } = services;
-  const { account, terminationPolicies, protectsNewInstances } = await findGroup(services.autoScaling, name, false);
-  const guarded = functionOf(terminationPolicies) !== undefined || protectsNewInstances;
-  let pausedAt: number | undefined;
-  const changed = await changeAll(
-    [ledgerKey(account, name)],
-    (arn, reading) => {
-      if (reading.kind === 'unreadable') {
-        throw new Error(`The item ${arn} cannot be read (${reading.problem}). Delete it, and run the command again.`);
-      }
-      const record =
-        reading.kind === 'found' ? reading.record : placeholderRecord({ arn, group: name, zone: '' }, clock.now());
-      pausedAt = paused ? (record.ledger?.pausedAt ?? clock.now()) : undefined;
-      // Not sealed: the ledger is in no index, and never expires.
-      const next = { ...record, ledger: { ...record.ledger, pausedAt }, revision: random.id() };
-      return isPaused(reading) === paused ? undefined : next;
-    },
-    services,
+export async function setPaused(name: string, paused: boolean, services: OperatorServices): Promise<PauseResult> {
+  const group = await findGroup(services.autoScaling, name, false);
+  const guarded = functionOf(group.terminationPolicies) !== undefined || group.protectsNewInstances;
+  const { item, changed } = await withTable(services, (table) =>
+    updateGroupItem(table, group, (before) => {
+      if ((before.pausedAt !== undefined) === paused) return undefined;
+      return { ...before, pausedAt: paused ? services.clock.now() : undefined };
+    }),
   );
-  return { group: name, paused, changed: changed.size > 0, guarded, pausedAt };
+  return { group: name, paused, changed, guarded, pausedAt: item.pausedAt };
 }

@@ -1,41 +1,39 @@
+// What `attach` and `detach` share: a plan to change a group's termination policies, and carrying it out.
+
 import { isDeepStrictEqual } from 'node:util';
-import { quote } from 'shlex';
 import { type Clock, sleep } from '../core/clock.ts';
-import { messageOf, ServiceError, SettingError } from '../core/errors.ts';
-import { type AutoScaling, functionOf, type Group } from '../core/group.ts';
+import { ServiceError } from '../core/errors.ts';
+import { functionOf, type Group } from '../core/group.ts';
 import { describeSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
-
-export interface Finding {
-  /** A fixed name to filter on. */
-  readonly reason: string;
-  readonly message: string;
-  readonly instances?: readonly string[];
-}
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
+import { grantCommand } from '../fleet/aws-commands.ts';
+import type { Finding } from '../fleet/findings.ts';
+import { findGroup } from './group.ts';
 
 /** A change to a group's termination policies, and what speaks against it. */
 export interface Plan {
   readonly group: string;
   readonly before: readonly string[];
   readonly after: readonly string[];
-  /** It also has the group retain an instance whose termination hook times out. */
-  readonly retain?: boolean;
+  /** The change also makes the group retain an instance whose termination hook times out. */
+  readonly retain?: true;
   /** Each one stops the change. */
   readonly obstacles: readonly Finding[];
   readonly warnings: readonly Finding[];
 }
 
-export type Outcome = 'changed' | 'unchanged' | 'dry-run' | 'refused' | 'declined';
+export type ChangeOutcome = 'changed' | 'unchanged' | 'dry-run' | 'refused' | 'declined';
 
-export interface Steps {
+export interface ChangeSteps {
   plan(): Promise<Plan>;
   show(plan: Plan): void;
-  /** Left out where nobody is to be asked. */
+  /** Asks the user. With `--yes` it is left out. */
   confirm?(): Promise<boolean>;
   readonly dryRun?: boolean;
 }
 
-export const planOf = (group: Group, after = group.terminationPolicies, findings: Partial<Plan> = {}): Plan => ({
+export const makePlan = (group: Group, after = group.terminationPolicies, findings: Partial<Plan> = {}): Plan => ({
   group: group.name,
   before: group.terminationPolicies,
   after,
@@ -45,7 +43,7 @@ export const planOf = (group: Group, after = group.terminationPolicies, findings
 });
 
 /** `--force` turns doubts into warnings. */
-export function weigh(doubts: Finding[], notes: Finding[], force = false): Pick<Plan, 'obstacles' | 'warnings'> {
+export function applyForce(doubts: Finding[], notes: Finding[], force = false): Pick<Plan, 'obstacles' | 'warnings'> {
   return force ? { obstacles: [], warnings: [...doubts, ...notes] } : { obstacles: doubts, warnings: notes };
 }
 
@@ -53,24 +51,6 @@ export function stackNotes({ stack }: Group): Finding[] {
   const message = `The CloudFormation stack ${stack} owns the group, and its next update may undo this. Make the same change in its template.`;
   return stack ? [{ reason: 'cloudformation', message }] : [];
 }
-
-export async function findGroup(service: AutoScaling, name: string, instances = true): Promise<Group> {
-  const region = await service.region().catch((cause: unknown) => {
-    throw new SettingError(`${messageOf(cause)}. Set AWS_REGION to the group's region.`, { cause });
-  });
-  const group = await service.describe(name, { instances });
-  if (group) return group;
-  const advice = `Check ${describeSetting('group')}, AWS_REGION and which account your credentials are for.`;
-  throw new SettingError(`There is no Auto Scaling group ${JSON.stringify(name)} in ${region}. ${advice}`);
-}
-
-export const grantCommand = (arn: string | undefined, roleArn = 'ROLE_ARN'): string =>
-  `aws lambda add-permission --function-name ${arn} --statement-id idlefence ` +
-  `--action lambda:InvokeFunction --principal ${roleArn}`;
-
-export const retentionCommand = (group: string, action: 'retain' | 'terminate'): string =>
-  `aws autoscaling update-auto-scaling-group --auto-scaling-group-name ${quote(group)} ` +
-  `--instance-lifecycle-policy 'RetentionTriggers={TerminateHookAbandon=${action}}'`;
 
 /** What to do about the refusals that Auto Scaling is known to give. */
 function fixFor(text: string, group: Group, policies: readonly string[]): string | undefined {
@@ -106,7 +86,7 @@ const isCarriedOut = ({ after, retain }: Plan, group: Group): boolean =>
 
 async function write(service: AutoScaling, plan: Plan): Promise<void> {
   const { group: name, before, after, retain } = plan;
-  // The call replaces the whole list and takes no condition, so the look before it is as late as can be.
+  // The update replaces the whole list and takes no condition, so the list is checked again just before it.
   const group = await findGroup(service, name, false);
   if (isCarriedOut(plan, group)) return;
   if (![before, after].some((policies) => isDeepStrictEqual(group.terminationPolicies, policies))) {
@@ -115,7 +95,7 @@ async function write(service: AutoScaling, plan: Plan): Promise<void> {
     );
   }
   try {
-    await service.setTerminationPolicies(name, after, { retain });
+    await service.update(name, { terminationPolicies: after, retainsAbandoned: retain });
   } catch (cause) {
     if (!(cause instanceof ServiceError)) throw cause;
     const unsure = cause.fault === 'unavailable' && 'The change may have been made. Run the command again to see.';
@@ -124,12 +104,12 @@ async function write(service: AutoScaling, plan: Plan): Promise<void> {
   }
 }
 
-const LOOKS_BACK = 6;
+const READ_BACK_TRIES = 6;
 
 /** People act on "attached" by letting the group scale in, so it is said only once the group shows it. */
 async function readBack(service: AutoScaling, clock: Clock, plan: Plan): Promise<void> {
-  for (let looks = 0; looks < LOOKS_BACK; looks++) {
-    if (looks > 0) await sleep(clock, SECOND);
+  for (let tries = 0; tries < READ_BACK_TRIES; tries++) {
+    if (tries > 0) await sleep(clock, SECOND);
     if (isCarriedOut(plan, await findGroup(service, plan.group, false))) return;
   }
   throw new Error('Auto Scaling accepted the change, but the group does not show it. Run the command again.');
@@ -139,8 +119,8 @@ async function readBack(service: AutoScaling, clock: Clock, plan: Plan): Promise
 export async function changePolicies(
   service: AutoScaling,
   clock: Clock,
-  steps: Steps,
-): Promise<Plan & { outcome: Outcome }> {
+  steps: ChangeSteps,
+): Promise<Plan & { outcome: ChangeOutcome }> {
   const plan = await steps.plan();
   steps.show(plan);
   if (plan.obstacles.length > 0) return { outcome: 'refused', ...plan };
@@ -148,7 +128,7 @@ export async function changePolicies(
   if (steps.dryRun) return { outcome: 'dry-run', ...plan };
   if (steps.confirm) {
     if (!(await steps.confirm())) return { outcome: 'declined', ...plan };
-    // The question may have been open for hours.
+    // The question may have been open for hours, so the checks are made again.
     const fresh = await steps.plan();
     if (fresh.obstacles.length > 0) {
       steps.show(fresh);

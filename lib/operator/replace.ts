@@ -1,21 +1,23 @@
-// Replaces named instances, a few at a time. All that it knows is in the group and the records, so it can be repeated.
+// Replaces named instances, a few at a time. It keeps no state but the records, so it can be interrupted and repeated.
+
 import { sleep } from '../core/clock.ts';
 import { isTransient, messageOf } from '../core/errors.ts';
 import { capacityOf, type Group, type GroupInstance, isRetained } from '../core/group.ts';
 import { instanceArn } from '../core/names.ts';
 import { MINUTE } from '../core/timing.ts';
-import { claimEach } from '../custom-resources/leavers.ts';
-import { type InstanceRecord, jobsOn, type Reading } from '../fence/record.ts';
+import { type InstanceRecord, jobsOn } from '../fence/record.ts';
 import { classify } from '../fence/state.ts';
-import { placeholderRecord } from '../fence/transitions.ts';
-import type { SteeringServices } from './changes.ts';
-import { type DrainState, isInDoubt, lookEveryMs, notInGroup, recordIn, setDrained, stateOf } from './drain.ts';
-import { findGroup } from './policy-change.ts';
-import { readAll, type TimedReading } from './readings.ts';
+import { readAll, Table } from '../fence/table.ts';
+import { withoutHoldsByForce } from '../fence/transitions.ts';
+import { claimEach } from '../fleet/claim-each.ts';
+import { readMembers } from '../fleet/members.ts';
+import { type DrainState, describeDrain, isDrainInDoubt, pollEveryMs, setDrained } from './drain.ts';
+import type { OperatorServices } from './group.ts';
+import { findGroup, notInGroup } from './group.ts';
 
 export interface Replacement {
   readonly id: string;
-  /** `gone` had left the group, or was leaving, without this run's doing. */
+  /** `gone` means that the instance had left or was leaving, and this run did not terminate it. */
   readonly state: DrainState | 'terminated';
   /** For a terminated instance: the jobs that `force` killed. */
   readonly jobs: number;
@@ -47,31 +49,31 @@ export interface ReplaceResult extends ReplaceProgress {
   readonly outcome: 'done' | 'timed-out' | 'incomplete' | 'declined';
 }
 
-interface Look extends ReplaceProgress {
+interface RolloutState extends ReplaceProgress {
   readonly group: Group;
-  /** Those whose turn it is. */
+  /** The instances to drain now, and to terminate once they are free. */
   readonly turn: readonly GroupInstance[];
   readonly pending: number;
 }
 
 const SHARE_AT_ONCE = 0.1;
 /** A roll-out lasts for hours, and should not end over a short outage. */
-const PATIENCE_MS = 2 * MINUTE;
+const LONGEST_OUTAGE_MS = 2 * MINUTE;
 
-export function replace(request: ReplaceRequest, services: SteeringServices): Promise<ReplaceResult> {
+export function replace(request: ReplaceRequest, services: OperatorServices): Promise<ReplaceResult> {
   return new Rollout(request, services).run();
 }
 
 class Rollout {
   readonly #request: ReplaceRequest;
-  readonly #services: SteeringServices;
+  readonly #services: OperatorServices;
   readonly #ids: ReadonlySet<string>;
-  /** With the jobs killed. Auto Scaling may list an instance as in service for a moment longer. */
+  /** The instances terminated so far, with the jobs killed on each. Auto Scaling may still list one as in service. */
   readonly #terminated = new Map<string, number>();
   /** The jobs whose holds `force` has removed. */
-  readonly #unheld = new Map<string, number>();
+  readonly #erasedJobs = new Map<string, number>();
 
-  constructor(request: ReplaceRequest, services: SteeringServices) {
+  constructor(request: ReplaceRequest, services: OperatorServices) {
     this.#request = request;
     this.#services = services;
     this.#ids = new Set(request.ids);
@@ -80,76 +82,76 @@ class Rollout {
   async run(): Promise<ReplaceResult> {
     const { clock } = this.#services;
     const { confirm, onProgress, timeoutMs = Number.POSITIVE_INFINITY } = this.#request;
-    let look = await this.#look();
-    await this.#refuseStrangers(look.group);
+    let current = await this.#read();
+    await this.#refuseOutsiders(current.group);
     const end = (outcome: ReplaceResult['outcome']): ReplaceResult => {
-      const { group, instances, missing, workerless } = look;
+      const { group, instances, missing, workerless } = current;
       return { outcome, group: group.name, instances, missing, workerless };
     };
-    if (confirm && look.pending > 0) {
-      if (!(await confirm(look.instances))) return end('declined');
-      look = await this.#look();
+    if (confirm && current.pending > 0) {
+      if (!(await confirm(current.instances))) return end('declined');
+      current = await this.#read();
     }
 
     const dueAt = clock.monotonic() + timeoutMs;
-    let wellAt = clock.monotonic();
-    while (look.pending > 0) {
+    let workedAt = clock.monotonic();
+    while (current.pending > 0) {
       if (clock.monotonic() >= dueAt) return end('timed-out');
-      onProgress?.(look);
-      const { turn, group } = look;
-      // What has been seen is acted on once, even if the next look fails.
-      look = { ...look, turn: [] };
+      onProgress?.(current);
+      const { turn, group } = current;
+      // If the next read fails, this turn is not taken again on outdated facts.
+      current = { ...current, turn: [] };
       try {
-        if (!(await this.#act(turn))) await sleep(clock, Math.min(lookEveryMs(group), dueAt - clock.monotonic()));
-        look = await this.#look();
-        if (turn.length > 0 || look.turn.length === 0) wellAt = clock.monotonic();
+        if (!(await this.#takeTurn(turn))) await sleep(clock, Math.min(pollEveryMs(group), dueAt - clock.monotonic()));
+        current = await this.#read();
+        if (turn.length > 0 || current.turn.length === 0) workedAt = clock.monotonic();
       } catch (error) {
-        if (!isTransient(error) || clock.monotonic() - wellAt > PATIENCE_MS) throw error;
+        if (!isTransient(error) || clock.monotonic() - workedAt > LONGEST_OUTAGE_MS) throw error;
       }
     }
-    return end(look.instances.some(isInDoubt) ? 'incomplete' : 'done');
+    return end(current.instances.some(isDrainInDoubt) ? 'incomplete' : 'done');
   }
 
-  /** An id that has left may be from an earlier run. One of another group is a mistake, as is a list of none known. */
-  async #refuseStrangers({ name, account, instances }: Group): Promise<void> {
+  /**
+   * An id that is not in the group may have been replaced by an earlier run. It is refused only if its record names
+   * another group, or if nothing is known of any of the ids.
+   */
+  async #refuseOutsiders({ name, account, instances }: Group): Promise<void> {
     const members = new Set(instances.map(({ id }) => id));
     const absent = [...this.#ids].filter((id) => !members.has(id));
     const arnOf = (id: string): string => instanceArn(account, id);
-    const sightings = await readAll(absent.map(arnOf), this.#services.store, this.#services);
-    const groupOf = (id: string): string | undefined => recordIn(sightings.get(arnOf(id)))?.group;
+    const readings = await readAll(this.#services, absent.map(arnOf));
+    function groupOf(id: string): string | undefined {
+      const reading = readings.get(arnOf(id))?.reading;
+      return reading?.kind === 'found' ? reading.record.group : undefined;
+    }
     const unheardOf = absent.filter((id) => groupOf(id) === undefined);
-    const strangers =
+    const outsiders =
       unheardOf.length === this.#ids.size ? unheardOf : absent.filter((id) => (groupOf(id) ?? name) !== name);
-    if (strangers.length > 0) throw notInGroup(strangers, name);
+    if (outsiders.length > 0) throw notInGroup(outsiders, name);
   }
 
-  async #look(): Promise<Look> {
+  async #read(): Promise<RolloutState> {
     const { force = false } = this.#request;
     const group = await findGroup(this.#services.autoScaling, this.#request.group);
     const staying = group.instances.filter(
       (one) => (one.phase !== 'leaving' || isRetained(one)) && !this.#terminated.has(one.id),
     );
-    const sightings = await readAll(
-      staying.map(({ arn }) => arn),
-      this.#services.store,
-      this.#services,
-    );
-    const seen = new Map<string, TimedReading | undefined>(staying.map(({ id, arn }) => [id, sightings.get(arn)]));
+    const members = new Map((await readMembers(this.#services, staying)).map((member) => [member.id, member]));
     const describe = (id: string): Replacement => {
       const killed = this.#terminated.get(id);
-      if (killed !== undefined) return { id, state: 'terminated', jobs: killed };
-      const record = recordIn(seen.get(id));
-      return { id, state: seen.has(id) ? stateOf(seen.get(id)) : 'gone', jobs: record ? jobsOn(record) : 0 };
+      return killed === undefined ? describeDrain(id, members.get(id)) : { id, state: 'terminated', jobs: killed };
     };
 
     // A replacement counts once its worker is heard from, so a broken image stops the roll-out.
     const serving = staying.filter(({ phase }) => phase === 'in-service');
-    const workerless = serving.filter(({ id }) => !force && !this.#ids.has(id) && isInDoubt(describe(id)));
+    const workerless = serving.filter(({ id }) => !force && !this.#ids.has(id) && isDrainInDoubt(describe(id)));
     const missing = Math.max(0, group.desiredCapacity - capacityOf(serving) + capacityOf(workerless));
 
-    const mayGo = (one: Replacement): boolean => (force ? one.state !== 'unreadable' : !isInDoubt(one));
+    const mayGo = (one: Replacement): boolean => (force ? one.state !== 'unreadable' : !isDrainInDoubt(one));
+    // Instances that are drained already go first, and among the others the idle ones.
     const rank = ({ id }: GroupInstance): number =>
-      (recordIn(seen.get(id))?.drain ? 0 : 2) + Number(describe(id).jobs > 0);
+      (members.get(id)?.record?.drain ? 0 : 2) + Number(describe(id).jobs > 0);
     const pending = staying
       .filter(({ id }) => this.#ids.has(id) && mayGo(describe(id)))
       .sort((a, b) => rank(a) - rank(b));
@@ -167,25 +169,22 @@ class Rollout {
     };
   }
 
-  /** Says whether any instance was terminated. */
-  async #act(turn: readonly GroupInstance[]): Promise<boolean> {
+  /** Drains the instances and terminates those that are free. It resolves with whether it has terminated any. */
+  async #takeTurn(turn: readonly GroupInstance[]): Promise<boolean> {
     const { autoScaling, clock } = this.#services;
     const { group, force } = this.#request;
     const before = this.#terminated.size;
-    const jobs = this.#unheld;
-    function recordOf({ id, arn, zone }: GroupInstance, reading: Reading | undefined): InstanceRecord | undefined {
-      if (force && reading?.kind === 'absent') return placeholderRecord({ arn, group, zone }, clock.now());
-      if (reading?.kind !== 'found') return undefined;
-      if (!force) return classify(reading, clock.now()) === 'idle' ? reading.record : undefined;
-      if (!reading.record.claim) jobs.set(id, jobsOn(reading.record));
-      // The operator's word stands in for rule 4's proof. Left in place, these would keep the hook waiting.
-      return { ...reading.record, holds: {}, farewells: undefined };
+    const jobs = this.#erasedJobs;
+    function prepare(record: InstanceRecord, { id }: GroupInstance): InstanceRecord | undefined {
+      if (!force) return classify({ kind: 'found', record }, clock.now()) === 'idle' ? record : undefined;
+      if (!record.claim) jobs.set(id, jobsOn(record));
+      return withoutHoldsByForce(record);
     }
 
     await setDrained(group, turn, true, this.#services);
-    // Rule 1: an instance is terminated here and nowhere else.
-    for await (const { id } of claimEach(turn, 'REPLACE', recordOf, this.#services)) {
-      await autoScaling.terminate(id).catch((cause: unknown) => {
+    for await (const claimed of claimEach(new Table(this.#services), turn, { group, cause: 'REPLACE', prepare })) {
+      const id = claimed.instanceId;
+      await autoScaling.terminate(claimed).catch((cause: unknown) => {
         if (isTransient(cause)) throw cause;
         const left = jobs.get(id) ? 'Its jobs have lost their holds, and a scale-in may take it.' : 'It stays drained.';
         throw new Error(`${messageOf(cause)}\n${id} was not terminated. ${left} Run the command again.`, { cause });

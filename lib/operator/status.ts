@@ -1,16 +1,17 @@
-// The fleet by state and zone, against its desired capacity. Pure.
+// What `status` shows: the fleet by state and zone, against its desired capacity.
+
 import { capacityOf, functionOf } from '../core/group.ts';
 import { type InstanceRecord, labelsOf } from '../fence/record.ts';
-import { isServing, type Member, surplusOf } from '../fleet/members.ts';
+import { fleetState, isFailing, isServing, type Member, surplusOf } from '../fleet/members.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
-import { STATES, type State } from '../fleet/states.ts';
+import { STATES, type StatusState } from '../fleet/states.ts';
 
-export type Counts = Readonly<Record<State | 'total', number>>;
+export type Counts = Readonly<Record<StatusState | 'total', number>>;
 
 export interface InstanceStatus {
   readonly id: string;
   readonly zone: string;
-  readonly state: State;
+  readonly state: StatusState;
   /** Auto Scaling's own word. */
   readonly lifecycleState: string;
   readonly protected: boolean;
@@ -20,7 +21,7 @@ export interface InstanceStatus {
   readonly oldestJobAt?: number;
   /** Set while a worker there keeps failing its jobs. */
   readonly failingSince?: number;
-  /** Of its claim or cordon. */
+  /** The cause of its claim or cordon. */
   readonly cause?: string;
   /** The clients and queues that hold it. */
   readonly heldBy: readonly string[];
@@ -51,14 +52,14 @@ export interface Status {
   readonly instances: readonly InstanceStatus[];
 }
 
-function stateOf({ phase, condition }: Member): State {
-  if (phase === 'in-service') return condition;
-  return phase === 'warm' ? 'standby' : phase;
+function statusState(member: Member): StatusState {
+  if (member.phase === 'in-service') return fleetState(member);
+  return member.phase === 'warm' ? 'standby' : member.phase;
 }
 
-function sinceOf(state: State, record: InstanceRecord, { oldestJobAt }: Member): number | undefined {
+function inStateSince(state: StatusState, record: InstanceRecord, { oldestJobAt }: Member): number | undefined {
   const holds = Object.values(record.holds);
-  const times: Partial<Record<State, number>> = {
+  const times: Partial<Record<StatusState, number>> = {
     idle: record.idleSince,
     busy: oldestJobAt,
     claimed: record.claim?.firstAnsweredAt,
@@ -72,14 +73,14 @@ function sinceOf(state: State, record: InstanceRecord, { oldestJobAt }: Member):
 
 export function instanceStatus(member: Member): InstanceStatus {
   const { id, zone, record } = member;
-  const state = stateOf(member);
+  const state = statusState(member);
   return {
     id,
     zone,
     state,
     lifecycleState: member.state,
     protected: member.protected,
-    since: record && sinceOf(state, record, member),
+    since: record && inStateSince(state, record, member),
     oldestJobAt: member.oldestJobAt,
     failingSince: member.failingSince,
     cause: (record?.claim ?? record?.cordon)?.cause,
@@ -89,19 +90,19 @@ export function instanceStatus(member: Member): InstanceStatus {
 }
 
 function count(instances: readonly InstanceStatus[]): Counts {
-  const counts = Object.fromEntries(STATES.map((state) => [state, 0])) as Record<State, number>;
+  const counts = Object.fromEntries(STATES.map((state) => [state, 0])) as Record<StatusState, number>;
   for (const { state } of instances) counts[state] += 1;
   return { ...counts, total: instances.length };
 }
 
-/** A failing worker comes before any state. */
-const urgencyOf = ({ state, failingSince }: InstanceStatus): number =>
+/** An instance with a failing worker is listed first, whatever its state. */
+const urgency = ({ state, failingSince }: InstanceStatus): number =>
   failingSince === undefined ? STATES.indexOf(state) : STATES.length;
 
-export function statusOf({ group, members, ledger }: Snapshot, at: number): Status {
+export function summarize({ group, members, groupItem }: Snapshot, at: number): Status {
   const instances = members
     .map(instanceStatus)
-    .sort((a, b) => urgencyOf(b) - urgencyOf(a) || (a.since ?? at) - (b.since ?? at) || (a.id < b.id ? -1 : 1));
+    .sort((a, b) => urgency(b) - urgency(a) || (a.since ?? at) - (b.since ?? at) || (a.id < b.id ? -1 : 1));
   const zones = [...Map.groupBy(instances, ({ zone }) => zone)].sort(([a], [b]) => (a < b ? -1 : 1));
   const surplus = surplusOf(group);
   const jobs = members.flatMap(({ id, oldestJobAt }) =>
@@ -113,12 +114,12 @@ export function statusOf({ group, members, ledger }: Snapshot, at: number): Stat
     desiredCapacity: group.desiredCapacity,
     capacity: capacityOf(group.instances.filter(isServing)),
     surplus,
-    aboveSince: surplus > 0 ? ledger.aboveSince : undefined,
-    pausedAt: ledger.pausedAt,
+    aboveSince: surplus > 0 ? groupItem.aboveSince : undefined,
+    pausedAt: groupItem.pausedAt,
     policy: functionOf(group.terminationPolicies),
     suspendedProcesses: group.suspendedProcesses,
     protected: instances.filter((instance) => instance.protected).length,
-    failing: instances.filter(({ failingSince }) => failingSince !== undefined).length,
+    failing: members.filter(isFailing).length,
     oldestJob: jobs.sort((a, b) => a.startedAt - b.startedAt)[0],
     counts: count(instances),
     zones: Object.fromEntries(zones.map(([zone, inZone]) => [zone, count(inZone)])),

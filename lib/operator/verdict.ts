@@ -1,22 +1,18 @@
-// What decides an instance's fate besides the policy. Pure.
+// The parts of `explain` that do not come from the policy: lifecycle states, protection, suspensions and drains.
+
 import { functionOf, type Group, isRetained, isWaiting } from '../core/group.ts';
-import { isHeld } from '../fence/record.ts';
 import { liftsProtection } from '../fence/transitions.ts';
-import {
-  type Advice,
-  adviceFor,
-  autoScalingCommand,
-  FAILING,
-  resumeCommand,
-  unprotectCommand,
-} from '../fleet/advice.ts';
+import { adviceFor } from '../fleet/advice.ts';
+import { autoScalingCommand, resumeCommand, unprotectCommand } from '../fleet/aws-commands.ts';
+import type { Finding } from '../fleet/findings.ts';
 import type { Member } from '../fleet/members.ts';
+import { hasWork } from '../fleet/members.ts';
 
 export interface Verdict {
   /** `free`: nothing keeps it, but the group wants nothing terminated. `unguarded`: no policy is asked. */
   readonly verdict: 'kept' | 'free' | 'would-go' | 'leaving' | 'unguarded';
-  /** Never empty. */
-  readonly reasons: readonly Advice[];
+  /** There is always at least one, and each has a fix. */
+  readonly reasons: readonly Finding[];
 }
 
 /** Auto Scaling asks no policy about an instance that is not in service. */
@@ -26,9 +22,9 @@ export function outOfService(member: Member, group: Group): Verdict {
     verdict,
     reasons: [{ reason, message, fix }],
   });
-  const working = record && (isHeld(record) || Object.keys(record.farewells ?? {}).length > 0);
+  const working = record && hasWork(record);
   const wait = 'Wait: the reconciler lets it go once its holds and its onTerminate have ended.';
-  const doubt = member.condition === 'orphaned' ? [adviceFor('orphaned-hold', id)] : [];
+  const doubt = member.recordState === 'orphaned-hold' ? [adviceFor('orphaned-hold', { id })] : [];
   const withDoubt = ({ verdict, reasons }: Verdict): Verdict => ({ verdict, reasons: [...reasons, ...doubt] });
   if (isRetained(member)) {
     const fix = working
@@ -49,8 +45,8 @@ export function outOfService(member: Member, group: Group): Verdict {
 }
 
 /** What keeps an instance whatever the policy answers. */
-function obstacles({ id, record, ...member }: Member, group: Group): Advice[] {
-  const found: Advice[] = [];
+function obstacles({ id, record, ...member }: Member, group: Group): Finding[] {
+  const found: Finding[] = [];
   if (group.suspendedProcesses.includes('Terminate')) {
     const message = "The group's Terminate process is suspended.";
     found.push({ reason: 'suspended', message, fix: resumeCommand(group.name, 'Terminate') });
@@ -63,7 +59,7 @@ function obstacles({ id, record, ...member }: Member, group: Group): Advice[] {
 }
 
 /** Why it takes no work, where the policy's reason does not say. */
-function restraints({ id, record }: Member, { verdict }: Verdict): Advice[] {
+function restraints({ id, record }: Member, { verdict }: Verdict): Finding[] {
   if (record?.drain) {
     const fix = `To have it work again: idlefence drain --undo ${id}`;
     return [{ reason: 'operator-drain', message: 'An operator has drained it, so it takes no new work.', fix }];
@@ -75,17 +71,13 @@ function restraints({ id, record }: Member, { verdict }: Verdict): Advice[] {
 
 /** A failing worker changes no verdict, but it is what an operator needs to hear of. */
 export function withFailing({ id, failingSince }: Member, told: Verdict): Verdict {
-  if (failingSince === undefined) return told;
-  const failing = { reason: 'failing', message: FAILING.message, fix: FAILING.fix.replace('ID', () => id) };
-  return { ...told, reasons: [...told.reasons, failing] };
+  return failingSince === undefined ? told : { ...told, reasons: [...told.reasons, adviceFor('failing', { id })] };
 }
 
 /** Puts the policy's verdict on an instance in service together with the rest. */
 export function inService(member: Member, group: Group, policy: Verdict): Verdict {
   const blocking = obstacles(member, group);
-  // Beside a live hold the policy says `busy`, but the orphaned one keeps the instance after that has ended.
-  const hidden = member.condition === 'orphaned' && policy.reasons.every(({ reason }) => reason !== 'orphaned-hold');
-  const also = [...(hidden ? [adviceFor('orphaned-hold', member.id)] : []), ...restraints(member, policy)];
+  const also = restraints(member, policy);
   if (blocking.length > 0) {
     return { verdict: 'kept', reasons: [...blocking, ...(policy.verdict === 'kept' ? policy.reasons : []), ...also] };
   }

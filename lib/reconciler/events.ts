@@ -1,6 +1,7 @@
+// The events that start the reconciler: its schedule, or lifecycle notices by way of EventBridge, SQS or SNS.
 import * as v from 'valibot';
 
-export interface Notice {
+export interface TerminationNotice {
   readonly group: string;
   readonly hookName: string;
   readonly instanceId: string;
@@ -11,7 +12,7 @@ export interface Notice {
 export type Trigger =
   | { readonly kind: 'schedule' }
   /** `ignored` counts test notices, launch notices and whatever else shares the topic or queue. */
-  | { readonly kind: 'notices'; readonly notices: readonly Notice[]; readonly ignored: number };
+  | { readonly kind: 'notices'; readonly notices: readonly TerminationNotice[]; readonly ignored: number };
 
 const notice = v.object({
   LifecycleTransition: v.literal('autoscaling:EC2_INSTANCE_TERMINATING'),
@@ -34,13 +35,13 @@ const envelope = v.union([
   field('Sns', v.looseObject({})),
   field('Message', json),
 ]);
-/** SQS around SNS around EventBridge. */
+/** The deepest nesting is an EventBridge event, in an SNS message, in an SQS message. */
 const MOST_ENVELOPES = 3;
 
 const schedule = v.union([v.object({ 'detail-type': v.literal('Scheduled Event') }), v.strictObject({})]);
 const batch = v.object({ Records: v.array(v.unknown()) });
 
-function noticeIn(message: unknown, envelopes = 0): Notice[] {
+function noticeIn(message: unknown, envelopes = 0): TerminationNotice[] {
   if (v.is(notice, message)) {
     const { AutoScalingGroupName: group, LifecycleHookName: hookName, EC2InstanceId: instanceId } = message;
     return [{ group, hookName, instanceId, warm: message.Destination === 'WarmPool' }];
@@ -50,7 +51,7 @@ function noticeIn(message: unknown, envelopes = 0): Notice[] {
 }
 
 /** An empty event asks for a whole pass, as the schedule does. */
-export function triggerOf(event: unknown): Trigger {
+export function parseTrigger(event: unknown): Trigger {
   if (v.safeParse(schedule, event).success) return { kind: 'schedule' };
   const messages = v.is(batch, event) ? event.Records : [event];
   const notices = messages.flatMap((message) => noticeIn(message));

@@ -1,4 +1,4 @@
-// When an instance with no record may be taken for broken: it was launched to run the worker, and has had time to. Pure.
+// An instance with no record counts as broken only if it was launched to run the worker, and has had time to start it.
 import { type Group, type GroupInstance, sourceKeyOf } from '../core/group.ts';
 import { HOUR, MINUTE, UNKNOWN_GRACE_MS } from '../core/timing.ts';
 import type { GroupItem } from '../fleet/group-item.ts';
@@ -12,23 +12,23 @@ const FORGET_FAILED_BOOTS_MS = 24 * HOUR;
 
 /**
  * Notes what the group launches from while the worker is installed, so that the instances of a bad release are still
- * known as ours after the next one. It gives nothing where the ledger is up to date.
+ * known as ours after the next one. It returns nothing if the item is up to date.
  */
 export function withWorkerSources(
-  ledger: GroupItem,
+  groupItem: GroupItem,
   group: Group,
   installed: boolean,
   now: number,
 ): GroupItem | undefined {
-  const { worker } = ledger;
-  if (!installed) return worker && { ...ledger, worker: undefined };
-  if (!worker) return { ...ledger, worker: { since: now, sources: [] } };
+  const { worker } = groupItem;
+  if (!installed) return worker && { ...groupItem, worker: undefined };
+  if (!worker) return { ...groupItem, worker: { since: now, sources: [] } };
   const added = group.sources.filter((source) => !worker.sources.includes(source));
   if (added.length === 0 || now - worker.since < DEPLOYING_MS) return undefined;
-  return { ...ledger, worker: { ...worker, sources: [...worker.sources, ...added].slice(-MOST_SOURCES) } };
+  return { ...groupItem, worker: { ...worker, sources: [...worker.sources, ...added].slice(-MOST_SOURCES) } };
 }
 
-/** Its launch time would not tell: that starts anew when an instance is stopped and started, as in a warm pool. */
+/** This goes by the launch template. The launch time is reset when an instance is stopped and started, as in a warm pool. */
 export function launchedWithWorker(instance: GroupInstance, group: Group, { worker }: GroupItem): boolean {
   const source = sourceKeyOf(instance);
   return source !== undefined && (group.sources.includes(source) || worker?.sources.includes(source) === true);
@@ -44,12 +44,15 @@ function failuresBefore({ failedBoots }: GroupItem, noticedAt: number): number {
  * The time that an instance gets to start its worker. Nothing shows from outside whether user data is still running, so
  * each generation gets four times as long as the one that was given up. A slow installation then gets through in the end.
  */
-export function bootTimeMs(group: Group, ledger: GroupItem, noticedAt: number): number {
-  const grownMs = Math.min(LONGEST_BOOT_MS, UNKNOWN_GRACE_MS * 4 ** failuresBefore(ledger, noticedAt));
+export function bootTimeMs(group: Group, groupItem: GroupItem, noticedAt: number): number {
+  const grownMs = Math.min(LONGEST_BOOT_MS, UNKNOWN_GRACE_MS * 4 ** failuresBefore(groupItem, noticedAt));
   return Math.max(group.bootMs, grownMs);
 }
 
-export function afterFailedBoot(ledger: GroupItem, noticedAt: number, now: number): GroupItem {
-  const isCounted = ledger.failedBoots && noticedAt <= ledger.failedBoots.at;
-  return isCounted ? ledger : { ...ledger, failedBoots: { times: failuresBefore(ledger, noticedAt) + 1, at: now } };
+/** Counts one more failed generation, unless another instance of the same generation has been counted already. */
+export function afterFailedBoot(groupItem: GroupItem, noticedAt: number, now: number): GroupItem {
+  const isCounted = groupItem.failedBoots && noticedAt <= groupItem.failedBoots.at;
+  return isCounted
+    ? groupItem
+    : { ...groupItem, failedBoots: { times: failuresBefore(groupItem, noticedAt) + 1, at: now } };
 }

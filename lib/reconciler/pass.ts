@@ -1,21 +1,22 @@
-import { type Group, type GroupInstance, isRetained, isWaiting, type TerminationHook } from '../core/group.ts';
+import { type Group, isRetained, isWaiting, type TerminationHook } from '../core/group.ts';
 import { FLEET_METRICS, instanceArn } from '../core/names.ts';
 import { MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../core/timing.ts';
-import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
-import { isServing, memberOf, missingGuards, surplusOf } from '../fleet/members.ts';
-import { readAll, type TimedReading } from '../operator/readings.ts';
-import { takeCensus, warnOf } from './census.ts';
+import { readAll } from '../fence/table.ts';
+import { isServing, toMember } from '../fleet/members.ts';
+import { readSnapshot } from '../fleet/snapshot.ts';
+import { missingSafeguards, takeCensus, timeSurplus, warnAbout } from './census.ts';
 import { endProtection, reconcileProtection } from './central-protection.ts';
 import { cleanUp } from './clean-up.ts';
-import { type Notice, triggerOf } from './events.ts';
+import { parseTrigger, type TerminationNotice } from './events.ts';
 import { giveUp } from './give-up.ts';
-import { Hooks, type ServedHook, type Waiter, waitOf } from './hooks.ts';
+import { Hooks, type ServedHook, toWait, type Waiter } from './hooks.ts';
 import { recordLaunchSource } from './launch-source.ts';
 import type { ReconcilerSettings } from './settings.ts';
 import { countKilled } from './shadow.ts';
 import { type ReconcilerServices, Step } from './step.ts';
 
-/** Each step has its own time, so that none starves another. An answer is sent well within its claim's lease. */
+// Each step has its own time limit, so that none starves another.
+/** The limit of the steps that let instances go. It is well within the lease of the claims that they make. */
 const ANSWERING_MS = 45 * SECOND;
 const OTHER_STEP_MS = 15 * SECOND;
 const READING_MS = MINUTE;
@@ -28,7 +29,7 @@ interface Description {
   readonly others: readonly string[];
 }
 
-/** Whether the retained instances are ours to terminate. They are not where the user retains them for another hook. */
+/** Whether the reconciler terminates retained instances. It does not if the user retains them for a hook of their own. */
 function endsRetained({ hook, others }: Description, { keepRetained }: ReconcilerSettings): boolean {
   return others.length === 0 || (hook?.abandons === true && !keepRetained);
 }
@@ -42,7 +43,7 @@ export async function reconcile(
   settings: ReconcilerSettings,
   services: ReconcilerServices,
 ): Promise<void> {
-  const trigger = triggerOf(event);
+  const trigger = parseTrigger(event);
   const pass = new Pass(settings, services);
   if (trigger.kind === 'schedule') await pass.overGroup();
   else {
@@ -68,7 +69,7 @@ class Pass {
     this.#services = services;
   }
 
-  async overNotices(notices: readonly Notice[]): Promise<void> {
+  async overNotices(notices: readonly TerminationNotice[]): Promise<void> {
     const { group, hook, others = [] } = (await this.#describe(false)) ?? {};
     if (!group || !hook) return;
     const distinct = new Map(notices.map(({ instanceId, warm }) => [instanceId, warm]));
@@ -91,7 +92,7 @@ class Pass {
       ? await this.#step('warm-pool', OTHER_STEP_MS, (step) => step.call(() => autoScaling.warmPool(group)))
       : [];
     const instances = [...new Map([...group.instances, ...(pool ?? [])].map((one) => [one.id, one])).values()];
-    const missing = missingGuards(group, hook, this.#settings);
+    const missing = missingSafeguards(group, hook, this.#settings);
     for (const message of missing) log({ level: 'error', event: 'guard-missing', message });
     const retained = instances.filter(isRetained).length;
     this.#publish({ [FLEET_METRICS.missing]: missing.length, [FLEET_METRICS.retained]: retained });
@@ -108,16 +109,17 @@ class Pass {
     const running = group.instances.filter(
       (one) => isServing(one) || one.state === 'Terminating:Wait' || isRetained(one),
     );
-    const sightings = await this.#read(running);
-    const members = running.map((instance) => memberOf(instance, sightings?.get(instance.arn)));
+    const snapshot = await this.#read(running.length, (signal) => readSnapshot(this.#services, group, running, signal));
+    // New instances are protected even when the table cannot be read.
+    const members = snapshot?.members ?? running.map((instance) => toMember(instance));
     await this.#step('protection', ANSWERING_MS, (step) =>
       centralProtection ? reconcileProtection(step, group, members) : endProtection(step, members),
     );
-    if (!sightings) return;
+    if (!snapshot) return;
     await this.#step('census', OTHER_STEP_MS, (step) => takeCensus(step, members));
-    const ledger = await this.#step('ledger', OTHER_STEP_MS, (step) => this.#timeSurplus(step, group));
+    const groupItem = await this.#step('ledger', OTHER_STEP_MS, (step) => timeSurplus(step, snapshot));
     await this.#step('stamps', OTHER_STEP_MS, (step) => recordLaunchSource(step, group, members));
-    if (ledger) await this.#step('give-up', OTHER_STEP_MS, (step) => giveUp(step, group, members, ledger));
+    if (groupItem) await this.#step('give-up', OTHER_STEP_MS, (step) => giveUp(step, group, members, groupItem));
   }
 
   #describe(instances: boolean): Promise<Description | undefined> {
@@ -132,58 +134,49 @@ class Pass {
     });
   }
 
-  /** Where the table cannot be read, every wait is extended. */
+  /** If the table cannot be read, the hook of every waiter is extended. */
   async #serve(
     hook: ServedHook,
     waiters: readonly Waiter[],
     report?: (step: Step, overdue: Waiter[]) => void,
   ): Promise<void> {
-    const sightings = await this.#read(waiters);
+    const arns = waiters.map(({ arn }) => arn);
+    const readings = await this.#read(arns.length, (signal) => readAll(this.#services, arns, signal));
     await this.#step('hooks', ANSWERING_MS, (step) => {
       const hooks = new Hooks(step, hook);
-      const waits = waiters.map((one) => waitOf(one, sightings?.get(one.arn)?.reading, step.settings.group, step.now));
-      if (sightings) report?.(step, hooks.overdue(waits));
+      const waits = waiters.map((one) => toWait(one, readings?.get(one.arn)?.reading, step.settings.group, step.now));
+      if (readings) report?.(step, hooks.overdue(waits));
       return hooks.serve(waits);
     });
   }
 
   #reportOverdue(step: Step, overdue: readonly Waiter[]): void {
     this.#publish({ [FLEET_METRICS.overdue]: overdue.length });
-    warnOf(step, 'hook-overdue', 'Instances whose work has kept the hook waiting for too long', overdue);
+    warnAbout(step, 'hook-overdue', 'Instances whose work has kept the hook waiting for too long', overdue);
   }
 
-  async #timeSurplus(step: Step, group: Group): Promise<GroupItem> {
-    const above = surplusOf(group) > 0;
-    const { ledger } = await updateGroupItem(step, group, (before) =>
-      above === (before.aboveSince !== undefined) ? undefined : { ...before, aboveSince: above ? step.now : undefined },
-    );
-    this.#publish({ [FLEET_METRICS.aboveDesired]: Math.round((step.now - (ledger.aboveSince ?? step.now)) / SECOND) });
-    return ledger;
-  }
-
-  /** The next pass cannot go on where a read has stopped, so one that runs out of time has failed. */
-  #read(instances: readonly Pick<GroupInstance, 'arn'>[]): Promise<Map<string, TimedReading> | undefined> {
-    const arns = instances.map(({ arn }) => arn);
+  /** The next pass cannot go on where a read has stopped, so a read that runs out of time counts as a failure. */
+  #read<Result>(count: number, read: (signal: AbortSignal) => Promise<Result>): Promise<Result | undefined> {
     return this.#step('read', READING_MS, ({ signal }) =>
-      readAll(arns, this.#services.store, this.#services, signal).catch((cause: unknown) => {
+      read(signal).catch((cause: unknown) => {
         if (!signal.aborted) throw cause;
-        const message = `Reading ${arns.length} records took over ${READING_MS / SECOND} s. Is the table throttled?`;
+        const message = `Reading ${count} records took over ${READING_MS / SECOND} s. Is the table throttled?`;
         throw new Error(message, { cause });
       }),
     );
   }
 
-  /** Gives nothing if the work failed. */
+  /** Resolves with nothing if the work failed. Users filter on `name` in the log, so it does not follow the code's names. */
   async #step<Result>(
     name: string,
     timeMs: number,
     work: (step: Step) => Promise<Result>,
   ): Promise<Result | undefined> {
     let result: Result | undefined;
-    const well = await new Step(this.#settings, this.#services).run(name, timeMs, async (step) => {
+    const succeeded = await new Step(this.#settings, this.#services).run(name, timeMs, async (step) => {
       result = await work(step);
     });
-    if (!well) this.faults += 1;
+    if (!succeeded) this.faults += 1;
     return result;
   }
 

@@ -2,7 +2,7 @@ import type { Duration } from '../core/duration.ts';
 import { type Environment, readSetting, requireSetting } from '../core/settings.ts';
 import { type PolicyOptions, type PolicySettings, readPolicySettings } from '../policy/settings.ts';
 
-/** Each falls back on its environment twin. */
+/** An option that is left out is read from its IDLEFENCE_* variable. */
 export interface ReconcilerOptions {
   readonly group?: string;
   /** The function that is expected first among the group's termination policies. @default none is expected */
@@ -17,7 +17,7 @@ export interface ReconcilerOptions {
   readonly giveUpAfter?: Duration;
   /** The group's launch template installs the worker, so an instance with no record is replaced too. @default false */
   readonly workerInstalled?: boolean;
-  /** The group retains instances for a termination hook of your own. Beside such a hook, none is terminated. @default false */
+  /** The group retains instances for a termination hook of your own. While it has one, retained instances are left running. @default false */
   readonly keepRetained?: boolean;
   /** Only watch, and count the jobs that terminations kill. It overrides all of the above. @default false */
   readonly shadow?: boolean;
@@ -38,7 +38,8 @@ export interface ReconcilerSettings {
   readonly policy: PolicySettings;
 }
 
-const UNGUARDED = {
+/** Shadow mode only watches, so it turns off everything that would act on the group. */
+const SHADOW_OVERRIDES = {
   aliasArn: undefined,
   hookName: undefined,
   centralProtection: false,
@@ -60,5 +61,5 @@ export function readReconcilerSettings(options: ReconcilerOptions, environment: 
     shadow: readSetting('shadow', options.shadow, environment),
     policy: readPolicySettings(options.policy ?? {}, environment),
   };
-  return settings.shadow ? { ...settings, ...UNGUARDED } : settings;
+  return settings.shadow ? { ...settings, ...SHADOW_OVERRIDES } : settings;
 }

@@ -8,7 +8,10 @@ import type { Step } from './step.ts';
 /** EC2 reports a terminated instance for about an hour, so no record is found later than that. */
 const HISTORY_MS = 2 * HOUR;
 const TERMINATING = /^Terminating EC2 instance: (i-[\w-]+)/;
-/** No policy delays these, and a hook only sometimes. What precedes the phrase can name the user's own alarms. */
+/**
+ * No policy delays a termination for health or a Spot interruption, and a hook only sometimes does. The match begins
+ * at "in response to", since the text before that can hold the names of the user's own alarms.
+ */
 const BEYOND_HELP = /in response to an? [\w ]*(health|interrupt)/i;
 
 /** Publishes how many jobs died with these instances, and how many of them need not have. */

@@ -1,8 +1,9 @@
 // Gives the model of Auto Scaling the interfaces of the adapters in lib/aws. Every call counts towards the model's rate
 // limit.
-import { type AutoScaling, type Ec2, type GroupInstance, phaseOf, sourceKeyOf, wasActive } from '../core/group.ts';
+import { type Ec2, type GroupInstance, phaseOf, sourceKeyOf, wasActive } from '../core/group.ts';
 import { ALIAS, instanceArn } from '../core/names.ts';
 import { HOUR } from '../core/timing.ts';
+import type { AutoScaling } from '../fleet/auto-scaling.ts';
 import type { AutoScalingGroup, Instance } from './auto-scaling.ts';
 
 const TEMPLATE = 'lt-simulated';
@@ -28,10 +29,8 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
     protected: protectedFromScaleIn,
     template: { id: TEMPLATE, version },
   });
-  const refreshStartedAt = (): Promise<number | undefined> =>
-    api('DescribeInstanceRefreshes', () =>
-      group.refresh?.status === 'InProgress' ? group.refresh.startedAt : undefined,
-    );
+  const setProtection = (ids: readonly string[], protect: boolean): Promise<void> =>
+    api('SetInstanceProtection', () => group.setInstanceProtection(ids, protect));
 
   return {
     region: async () => account.region,
@@ -48,6 +47,9 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
             ...(group.options.builtInPolicies ?? ['Default']),
           ],
           desiredCapacity: group.desiredCapacity,
+          // The model has no maximum size and no deletion protection.
+          closed: false,
+          deletionProtected: false,
           maxInstanceLifetimeMs: group.maxInstanceLifetimeMs,
           protectsNewInstances: newInstancesProtected,
           suspendedProcesses: [],
@@ -59,8 +61,10 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
           instances: instances ? group.instances.map(view) : [],
         };
       }),
-    refreshStartedAt,
-    isRefreshing: async () => (await refreshStartedAt()) !== undefined,
+    refreshStartedAt: () =>
+      api('DescribeInstanceRefreshes', () =>
+        group.refresh?.status === 'InProgress' ? group.refresh.startedAt : undefined,
+      ),
     activitiesSince: (_, since) =>
       api('DescribeScalingActivities', () =>
         group.activities
@@ -79,16 +83,23 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
     configurationDates: () => api('DescribeLaunchConfigurations', () => new Map()),
     extendHook: (_, hook, id) =>
       wasActive(api('RecordLifecycleActionHeartbeat', () => group.recordLifecycleActionHeartbeat(hook, id))),
-    completeHook: (_, hook, id) =>
-      wasActive(api('CompleteLifecycleAction', () => group.completeLifecycleAction(hook, id))),
-    setProtection: (_, ids, protect) => api('SetInstanceProtection', () => group.setInstanceProtection(ids, protect)),
-    terminate: (id, options) =>
-      api('TerminateInstanceInAutoScalingGroup', () => group.terminate(id, 'manual', options)),
-    setTerminationPolicies: (_, policies, { retain } = {}) =>
+    completeHook: (_, hook, { instanceId }) =>
+      wasActive(api('CompleteLifecycleAction', () => group.completeLifecycleAction(hook, instanceId))),
+    protect: (_, ids) => setProtection(ids, true),
+    liftProtection: (_, claims) =>
+      setProtection(
+        claims.map(({ instanceId }) => instanceId),
+        false,
+      ),
+    terminate: ({ instanceId }) =>
+      api('TerminateInstanceInAutoScalingGroup', () => group.terminate(instanceId, 'manual')),
+    update: (_, { terminationPolicies, retainsAbandoned, closed }) =>
       api('UpdateAutoScalingGroup', () => {
         const hook = group.terminationHook;
-        if (retain && hook) group.setTerminationHook({ ...hook, retainOnAbandon: true });
-        group.setPolicyAttached(policies[0] === simulatedAliasArn(group));
+        if (hook && retainsAbandoned !== undefined)
+          group.setTerminationHook({ ...hook, retainOnAbandon: retainsAbandoned });
+        if (terminationPolicies) group.setPolicyAttached(terminationPolicies[0] === simulatedAliasArn(group));
+        if (closed) group.setDesiredCapacity(0);
       }),
   };
 }

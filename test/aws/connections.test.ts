@@ -40,7 +40,7 @@ function queue(client) {
 
 function group(client) {
   const service = autoScaling(client);
-  return () => service.setProtection('workers', ['i-1'], true);
+  return () => service.protect('workers', ['i-1']);
 }
 
 /** Only the wall clock moves, as in hibernation. */

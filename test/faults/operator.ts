@@ -1,6 +1,6 @@
 // The person on call, who acts only on an alarm, and only where the docs say that idlefence cannot help itself.
 import { instanceArn } from '../../lib/core/names.ts';
-import { conditionOf, workOf } from '../../lib/fleet/members.ts';
+import { toMember } from '../../lib/fleet/members.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import type { Alarms } from './alarms.ts';
 import type { FaultyFleet } from './faulty-fleet.ts';
@@ -16,18 +16,17 @@ export function answerAlarms({ services: { world, table }, group, machines }: Fa
     const record = table.peek(instanceArn(SIMULATED_ACCOUNT, id));
     const reading = record ? ({ kind: 'found', record } as const) : ({ kind: 'absent' } as const);
     // The operator sees what `idlefence status` shows.
-    const condition = conditionOf({ reading, at: now });
-    const { failingSince } = workOf({ reading, at: now });
+    const { recordState, failingSince } = toMember({ id }, { reading, at: now });
     if (machine.broken && failingSince !== undefined && alarms.raised('failing')) {
       world.note?.(`the operator repairs ${id}`);
       world.count('repaired-on-an-alarm');
       machine.broken = false;
     }
-    const isOrphaned = condition === 'orphaned';
+    const isOrphaned = recordState === 'orphaned-hold';
     // The reconciler is sure that an instance should run a worker only if it is of the latest launch template.
     const isInstalled =
       world.plan.reconciler?.workerInstalled && group.instances.every((one) => one.version <= version);
-    const isUnknown = machine.dead && condition === 'unknown' && !isInstalled;
+    const isUnknown = machine.dead && recordState === 'unknown' && !isInstalled;
     if (
       machine.jobs.length === 0 &&
       ((isOrphaned && alarms.raised('orphaned')) || (isUnknown && alarms.raised('unknown')))

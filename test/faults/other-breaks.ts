@@ -144,8 +144,8 @@ export const OTHER_BREAKS = [
     name: 'give-up-at-once',
     breach: 'given-up-early',
     file: 'lib/reconciler/give-up.ts',
-    kept: 'giveUpAfterMs + (member',
-    broken: '0 * (member',
+    kept: 'giveUpAfterMs + bootAllowanceMs(',
+    broken: '0 * bootAllowanceMs(',
     longRunFrom: 5,
   },
   {
@@ -161,7 +161,8 @@ export const OTHER_BREAKS = [
     breach: 'released-busy',
     file: 'lib/reconciler/hooks.ts',
     kept: 'if (retained) return true;',
-    broken: 'if (retained) return this.#step.services.autoScaling.terminate(id).then(() => true, () => true);',
+    broken:
+      'if (retained) return this.#step.services.autoScaling.terminate({ instanceId: id }).then(() => true, () => true);',
     longRunFrom: 20,
   },
 ];

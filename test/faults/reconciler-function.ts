@@ -1,5 +1,5 @@
-import type { AutoScaling } from '../../lib/core/group.ts';
 import { readSetting } from '../../lib/core/settings.ts';
+import type { AutoScaling } from '../../lib/fleet/auto-scaling.ts';
 import type { AutoScalingGroup, Instance } from '../../lib/sim/auto-scaling.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
 import { wired } from '../../lib/sim/wire.ts';
@@ -21,18 +21,18 @@ function watched(
     group.instances.concat(group.warmPool).find((one) => one.id === id);
   return {
     ...autoScaling,
-    completeHook(name, hook, id) {
-      if (find(id)?.state.endsWith(':Wait')) terminationChecker.hookCompleted(id);
-      return autoScaling.completeHook(name, hook, id);
+    completeHook(name, hook, claim) {
+      if (find(claim.instanceId)?.state.endsWith(':Wait')) terminationChecker.hookCompleted(claim.instanceId);
+      return autoScaling.completeHook(name, hook, claim);
     },
-    async setProtection(name, ids, protect) {
-      if (!protect) terminationChecker.unprotected(ids);
-      await autoScaling.setProtection(name, ids, protect);
+    async liftProtection(name, claims) {
+      terminationChecker.unprotected(claims.map(({ instanceId }) => instanceId));
+      await autoScaling.liftProtection(name, claims);
     },
-    terminate(id, options) {
-      const instance = find(id);
+    terminate(claim) {
+      const instance = find(claim.instanceId);
       if (instance) terminationChecker.terminating(instance);
-      return autoScaling.terminate(id, options);
+      return autoScaling.terminate(claim);
     },
   };
 }

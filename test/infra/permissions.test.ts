@@ -5,13 +5,13 @@ import { join } from 'node:path';
 import { build } from 'esbuild';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
 import { FleetStack } from '../../infra/app/fleet-stack.ts';
+import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { resourceServices } from '../../lib/aws/custom-resource.ts';
 import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
 import { iamRoles } from '../../lib/aws/iam-roles.ts';
-import { stackGroups } from '../../lib/aws/stack-groups.ts';
 import { cloudFormationStacks, lambdaHandOver } from '../../lib/aws/stack-services.ts';
 import { accountOf, ledgerKey } from '../../lib/core/names.ts';
-import { onDrainEvent } from '../../lib/custom-resources/empty-group.ts';
+import { onEmptyGroupEvent } from '../../lib/custom-resources/empty-group.ts';
 import { onServiceRoleEvent } from '../../lib/custom-resources/service-role.ts';
 import { withClaim } from '../../lib/fence/transitions.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
@@ -179,10 +179,10 @@ test('the drain may make each of its calls', async () => {
   };
   const event = resourceEvent('Delete', deployment.get('FenceDrainWait1').Properties, aws.url);
   const before = structuredClone(aws.group);
-  await onDrainEvent(event, {
+  await onEmptyGroupEvent(event, {
     ...hurried(aws),
     store: scene.guardedStore,
-    groups: stackGroups(),
+    autoScaling: autoScaling(),
     stacks: cloudFormationStacks(),
     handOver: lambdaHandOver(arnIn('lambda', 'function:FenceDrainFunction')),
   });

@@ -73,7 +73,7 @@ test('a watch from another folder sees a replacement, and ends when nobody reads
   const args = ['status', '--interval', '1s', '--json', '--dir', join(cwd, '.idlefence')];
   const watch = idlefence(args, { cwd: scratchFolder() });
   await watch.printed(new RegExp(idle));
-  await autoScaling({ endpoint: facts.endpoints.autoScaling }).terminate(idle);
+  await autoScaling({ endpoint: facts.endpoints.autoScaling }).terminate({ instanceId: idle });
   await eventually(() => {
     const { counts, instances } = JSON.parse(watch.out.at(-1));
     return counts.idle === 1 && instances.every(({ id }) => id !== idle);

@@ -1,10 +1,10 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
+import { readAll } from '../../lib/fence/table.ts';
 import { planAttach } from '../../lib/operator/attach.ts';
 import { planDetach } from '../../lib/operator/detach.ts';
 import { changePolicies } from '../../lib/operator/policy-change.ts';
-import { readAll } from '../../lib/operator/readings.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
 import { functionArn, refusal, startAutoScaling } from '../support/auto-scaling-server.ts';
@@ -244,15 +244,18 @@ describe("reading a fleet's records", () => {
     const time = virtualTime();
     const replies = [down, (keys) => keys.map(() => ({ kind: 'unprocessed' })), down];
     const get = async (keys) => replies.shift()?.(keys) ?? keys.map(() => ({ kind: 'absent' }));
-    const [sightings] = await Promise.all([readAll(arns, { get }, time), time.advance(1000)]);
-    expect(arns.filter((arn) => sightings.get(arn).reading.kind === 'absent')).toEqual(arns);
+    const [readings] = await Promise.all([readAll({ ...time, store: { get } }, arns), time.advance(1000)]);
+    expect(arns.filter((arn) => readings.get(arn).reading.kind === 'absent')).toEqual(arns);
   });
 
   test('gives up on an outage with its cause, and starts no further batch', async () => {
     const time = virtualTime();
     const asked = new Set();
     const get = (keys) => asked.add(keys[0]) && down();
-    await Promise.all([expect(readAll(arns, { get }, time)).rejects.toThrow('down'), time.advance(60_000)]);
+    await Promise.all([
+      expect(readAll({ ...time, store: { get } }, arns)).rejects.toThrow('down'),
+      time.advance(60_000),
+    ]);
     expect(asked.size).toBe(4);
   });
 });

@@ -78,7 +78,8 @@ test('instances in doubt stay unless forced, and each is then terminated under a
 
   const { terminate } = s.services.autoScaling;
   const claims = [];
-  s.services.autoScaling.terminate = (id) => claims.push(s.recordOf(id).claim.cause) && terminate(id);
+  s.services.autoScaling.terminate = (claim) =>
+    claims.push(s.recordOf(claim.instanceId).claim.cause) && terminate(claim);
   expect((await s.replace(s.ids, { force: true })).outcome).toBe('done');
   expect(claims).toEqual(['REPLACE', 'REPLACE', 'REPLACE']);
 });
@@ -97,9 +98,9 @@ test('throttling is waited out for a while, and a refusal says what is left', as
   const s = steering(await staged(['idle', 'idle']));
   const { terminate } = s.services.autoScaling;
   let faults = ['denied'];
-  s.services.autoScaling.terminate = async (id) => {
+  s.services.autoScaling.terminate = async (claim) => {
     if (faults.length > 0) throw new ServiceError(faults.pop(), 'No.');
-    return terminate(id);
+    return terminate(claim);
   };
   await expect(s.replace([s.ids[0]])).rejects.toThrow(/No\.\ni-\w+ was not terminated\. It stays drained/);
   faults = Array(1000).fill('unavailable');

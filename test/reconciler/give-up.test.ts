@@ -122,8 +122,8 @@ describe('a silent instance', () => {
     const s = await guarded(['silent', 'silent']);
     const { autoScaling } = s.reconciler.services;
     const { terminate } = autoScaling;
-    autoScaling.terminate = (id) =>
-      id === s.ids[0] ? Promise.reject(new ServiceError('invalid', 'No.')) : terminate(id);
+    autoScaling.terminate = (claim) =>
+      claim.instanceId === s.ids[0] ? Promise.reject(new ServiceError('invalid', 'No.')) : terminate(claim);
     await s.advance(42 * MINUTE);
     expect(left(s)).toEqual([s.ids[1]]);
   });

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { triggerOf } from '../../lib/reconciler/events.ts';
+import { parseTrigger } from '../../lib/reconciler/events.ts';
 import { fleet, HOOK, staged } from '../support/reconciled-fleet.ts';
 import { holdOf } from '../support/records.ts';
 
@@ -230,7 +230,7 @@ describe('notices', () => {
     ['from EventBridge by way of SQS', sqs({ detail })],
     ['from SNS by way of SQS', sqs({ Type: 'Notification', Message })],
   ])('are read %s', (_, event) => {
-    expect(triggerOf(event)).toMatchObject({ notices: [{ instanceId: 'i-1', hookName: 'idlefence' }], ignored: 0 });
+    expect(parseTrigger(event)).toMatchObject({ notices: [{ instanceId: 'i-1', hookName: 'idlefence' }], ignored: 0 });
   });
 
   test('that are tests, launches, junk or for others cause no call', async () => {

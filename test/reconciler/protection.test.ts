@@ -192,11 +192,11 @@ describe('central protection', () => {
   test('protects the others when one id of a batch is refused', async () => {
     const s = await staged(Array(50).fill('busy'), { reconciler: { centralProtection: true } });
     const { autoScaling } = s.reconciler.services;
-    const { setProtection } = autoScaling;
-    autoScaling.setProtection = (...call) => {
+    const { protect } = autoScaling;
+    autoScaling.protect = (...call) => {
       s.group.terminate(s.ids[17], 'manual');
-      autoScaling.setProtection = setProtection;
-      return setProtection(...call);
+      autoScaling.protect = protect;
+      return protect(...call);
     };
     await s.reconciler.invoke();
     expect(unprotected(s)).toEqual([]);
@@ -209,11 +209,11 @@ describe('central protection', () => {
   ])('repairs a call that %s on the next pass', async (_, lose) => {
     const s = await staged(['idle', 'idle'], { newInstancesProtected: true });
     const { autoScaling } = s.reconciler.services;
-    const { setProtection } = autoScaling;
-    autoScaling.setProtection = lose;
+    const { protect, liftProtection } = autoScaling;
+    Object.assign(autoScaling, { protect: lose, liftProtection: lose });
     s.group.setDesiredCapacity(1);
     await s.advance(90 * SECOND);
-    autoScaling.setProtection = setProtection;
+    Object.assign(autoScaling, { protect, liftProtection });
     await s.advance(MINUTE);
     expect(s.group.inService.map(({ id }) => s.recordOf(id).claim)).toEqual([undefined]);
   });

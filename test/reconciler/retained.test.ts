@@ -55,7 +55,7 @@ test.each([
   const { autoScaling } = s.reconciler.services;
   const { terminate } = autoScaling;
   const claims = [];
-  autoScaling.terminate = (id) => claims.push(s.recordOf(id).claim.cause) && terminate(id);
+  autoScaling.terminate = (claim) => claims.push(s.recordOf(claim.instanceId).claim.cause) && terminate(claim);
   await s.advance(2 * MINUTE);
   expect([s.stateOf(s.id), claims]).toEqual(['gone', ['TERMINATION_HOOK']]);
 });
@@ -132,9 +132,9 @@ describe("beside a user's hook that is always left to time out with ABANDON", ()
       return true;
     };
     // A retained instance that is terminated passes the hooks as one in service does.
-    autoScaling.terminate = () => {
+    autoScaling.terminate = (claim) => {
       s.group.instances[0].state = 'InService';
-      return terminate(id);
+      return terminate(claim);
     };
     s.group.setDesiredCapacity(0);
     return Object.assign(s, { id, theirs });

@@ -1,8 +1,8 @@
 import { AutoScaling } from '@aws-sdk/client-auto-scaling';
 import { SQS } from '@aws-sdk/client-sqs';
 import { autoScaling } from '../../lib/aws/auto-scaling.ts';
-import { stackGroups } from '../../lib/aws/stack-groups.ts';
-import { hasPolicy } from '../../lib/core/group.ts';
+import { hasPolicy, isWaiting } from '../../lib/core/group.ts';
+import { needsTerminating } from '../../lib/custom-resources/empty-group.ts';
 import type { Report } from './report.ts';
 
 export type Outputs = Readonly<Record<'QueueUrl' | 'GroupName' | 'AliasArn' | 'ReportsUrl' | 'EndingsUrl', string>>;
@@ -21,7 +21,7 @@ export class Fleet {
   readonly #outputs: Outputs;
   readonly #scaling = new AutoScaling();
   readonly #sqs = new SQS({ useQueueUrlAsEndpoint: false });
-  readonly #groups = stackGroups();
+  readonly #groups = autoScaling();
   readonly #unfinished = new Set<string>();
   readonly #reports: Report[] = [];
 
@@ -54,13 +54,13 @@ export class Fleet {
   }
 
   async look(): Promise<GroupView> {
-    const { closed = true, members = [] } = (await this.#groups.describe(this.#outputs.GroupName)) ?? {};
-    const idsOf = (wanted: string): string[] => members.filter(({ state }) => state === wanted).map(({ id }) => id);
-    return { closed, instances: idsOf('staying'), waiting: idsOf('waiting') };
+    const { closed = true, instances = [] } = (await this.#groups.describe(this.#outputs.GroupName)) ?? {};
+    const idsOf = (wanted: typeof isWaiting): string[] => instances.filter(wanted).map(({ id }) => id);
+    return { closed, instances: idsOf(needsTerminating), waiting: idsOf(isWaiting) };
   }
 
   async asksPolicy(): Promise<boolean> {
-    const group = await autoScaling().describe(this.#outputs.GroupName);
+    const group = await this.#groups.describe(this.#outputs.GroupName);
     return group !== undefined && hasPolicy(group, this.#outputs.AliasArn);
   }
 

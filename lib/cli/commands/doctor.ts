@@ -8,7 +8,7 @@ import { oneLine } from '../../core/text.ts';
 import type { Finding } from '../../fleet/findings.ts';
 import type { Report } from '../../operator/doctor/doctor.ts';
 import { examine } from '../../operator/doctor/doctor.ts';
-import { findGroup } from '../../operator/policy-change.ts';
+import { findGroup } from '../../operator/group.ts';
 import { EXIT, print, someOf } from '../output.ts';
 import type { TargetOptions } from '../program/flags.ts';
 import { connectToGroup } from '../target.ts';

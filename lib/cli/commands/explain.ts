@@ -5,7 +5,7 @@ import type { DeployedRules } from '../../operator/deployed-rules.ts';
 import { deployedRules } from '../../operator/deployed-rules.ts';
 import type { Explanation } from '../../operator/explain.ts';
 import { explain } from '../../operator/explain.ts';
-import { findGroup } from '../../operator/policy-change.ts';
+import { findGroup } from '../../operator/group.ts';
 import { POLICY_VARIABLE } from '../../policy/settings.ts';
 import { checkInstanceIds } from '../input.ts';
 import { print } from '../output.ts';
@@ -63,7 +63,7 @@ export function explanationText(explanation: Explanation, rules: RuleNames): str
   const wants = demand ? `wants ${demand.capacity} terminated (${demand.cause})` : 'wants nothing terminated';
   return [
     `${id} ${VERDICTS[verdict]}.`,
-    ...reasons.flatMap(({ reason, message, fix }) => [
+    ...reasons.flatMap(({ reason, message, fix = '' }) => [
       '',
       `${oneLine(reason)}: ${oneLine(message)}`,
       `  What to do: ${oneLine(fix)}`,

@@ -1,5 +1,5 @@
 // `pause` and `resume`.
-import { autoScalingCommand } from '../../fleet/advice.ts';
+import { autoScalingCommand } from '../../fleet/aws-commands.ts';
 import { setPaused } from '../../operator/pause.ts';
 import { print } from '../output.ts';
 import type { TargetOptions } from '../program/flags.ts';

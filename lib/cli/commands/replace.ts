@@ -1,4 +1,4 @@
-import { isInDoubt } from '../../operator/drain.ts';
+import { isDrainInDoubt } from '../../operator/drain.ts';
 import { type Replacement, type ReplaceProgress, replace } from '../../operator/replace.ts';
 import { askToConfirm, checkInstanceIds, MOST_INSTANCES, readCount, readTimeout } from '../input.ts';
 import { someOf, tell } from '../output.ts';
@@ -38,7 +38,7 @@ export async function runReplace(ids: readonly string[], options: ReplaceOptions
     { group: target.group, ids, force, atOnce, timeoutMs, onProgress, confirm: force ? confirm : undefined },
     target,
   );
-  const forceable = result.instances.some((one) => isInDoubt(one) && one.state !== 'unreadable');
+  const forceable = result.instances.some((one) => isDrainInDoubt(one) && one.state !== 'unreadable');
   const closing = {
     done: 'Done. Auto Scaling launches what is missing.',
     declined: 'Nothing was changed.',

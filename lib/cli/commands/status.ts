@@ -4,13 +4,13 @@ import { durationSchema } from '../../core/duration.ts';
 import { isTransient, messageOf } from '../../core/errors.ts';
 import { oneLine, printable } from '../../core/text.ts';
 import { SECOND } from '../../core/timing.ts';
-import { snapshotOf } from '../../fleet/snapshot.ts';
-import type { State } from '../../fleet/states.ts';
+import { readSnapshot } from '../../fleet/snapshot.ts';
+import type { StatusState } from '../../fleet/states.ts';
 import { STATES } from '../../fleet/states.ts';
 import { columns } from '../../local/views.ts';
-import { findGroup } from '../../operator/policy-change.ts';
+import { findGroup } from '../../operator/group.ts';
 import type { Counts, InstanceStatus } from '../../operator/status.ts';
-import { type Status, statusOf } from '../../operator/status.ts';
+import { type Status, summarize } from '../../operator/status.ts';
 import { readFlag } from '../input.ts';
 import { canRedraw, print, tell } from '../output.ts';
 import type { TargetOptions } from '../program/flags.ts';
@@ -18,7 +18,7 @@ import { connectToGroup } from '../target.ts';
 import { present, span } from '../text.ts';
 
 export interface StatusOptions extends TargetOptions {
-  readonly state?: State;
+  readonly state?: StatusState;
   readonly watch?: boolean;
   readonly interval?: string;
 }
@@ -90,7 +90,7 @@ export async function status(options: StatusOptions): Promise<void> {
   const target = await connectToGroup(options);
   async function readStatus(): Promise<Status> {
     const group = await findGroup(target.autoScaling, target.group);
-    const seen = statusOf(await snapshotOf(group, target), target.clock.now());
+    const seen = summarize(await readSnapshot(target, group), target.clock.now());
     return state ? { ...seen, instances: seen.instances.filter((instance) => instance.state === state) } : seen;
   }
   let latest = await readStatus();

@@ -39,10 +39,11 @@ export function modelActions(
   const { name } = model.options;
   const service = simulatedAutoScaling(model);
 
-  const hookCall = (method: 'extendHook' | 'completeHook') => async (input: Input) => {
-    if (await service[method](name, String(input.LifecycleHookName), String(input.InstanceId))) return;
-    throw invalid(`No active Lifecycle Action found with instance ID ${input.InstanceId}`);
-  };
+  /** Like AWS, these actions take any instance id, where `service` would want a claim. */
+  function admitted(action: string): AutoScalingGroup {
+    model.api.admit(action);
+    return model;
+  }
 
   function resize({ DesiredCapacity }: Input): void {
     if (Number(DesiredCapacity) > (maxSize ?? Number.POSITIVE_INFINITY)) {
@@ -97,20 +98,34 @@ export function modelActions(
         DefaultResult: hook.abandons ? 'ABANDON' : 'CONTINUE',
       })),
     }),
-    RecordLifecycleActionHeartbeat: hookCall('extendHook'),
-    CompleteLifecycleAction: hookCall('completeHook'),
+    RecordLifecycleActionHeartbeat: (input) =>
+      admitted('RecordLifecycleActionHeartbeat').recordLifecycleActionHeartbeat(
+        String(input.LifecycleHookName),
+        String(input.InstanceId),
+      ),
+    CompleteLifecycleAction: (input) =>
+      admitted('CompleteLifecycleAction').completeLifecycleAction(
+        String(input.LifecycleHookName),
+        String(input.InstanceId),
+      ),
     SetDesiredCapacity: resize,
     SetInstanceProtection: (input) =>
-      service.setProtection(name, asList(input.InstanceIds), input.ProtectedFromScaleIn === 'true'),
+      admitted('SetInstanceProtection').setInstanceProtection(
+        asList(input.InstanceIds),
+        input.ProtectedFromScaleIn === 'true',
+      ),
     TerminateInstanceInAutoScalingGroup: (input) =>
-      service.terminate(String(input.InstanceId), { decrement: input.ShouldDecrementDesiredCapacity === 'true' }),
+      admitted('TerminateInstanceInAutoScalingGroup').terminate(String(input.InstanceId), 'manual', {
+        decrement: input.ShouldDecrementDesiredCapacity === 'true',
+      }),
     async UpdateAutoScalingGroup(input) {
       const policies = asList(input.TerminationPolicies);
       const arn = functionOf(policies);
       if (arn && arn !== simulatedAliasArn(model)) throw invalid(`${arn} does not exist.`);
       if (input.DesiredCapacity !== undefined) resize(input);
       const retain = input['InstanceLifecyclePolicy.RetentionTriggers.TerminateHookAbandon'] === 'retain';
-      if (policies.length > 0) await service.setTerminationPolicies(name, policies, { retain });
+      if (policies.length > 0)
+        await service.update(name, { terminationPolicies: policies, retainsAbandoned: retain || undefined });
     },
     DescribeInstances(input) {
       const ids = Object.entries(input).flatMap(([key, id]) => (key.startsWith('Filter.1.Value.') ? asList(id) : []));

@@ -1,4 +1,5 @@
 // Checks a live set-up. It only reads, and a check that cannot be made is a finding, never a pass.
+
 import { messageOf, ServiceError } from '../../core/errors.ts';
 import { functionOf, type Group } from '../../core/group.ts';
 import type { Queue, QueueFacts } from '../../core/ports.ts';
@@ -7,12 +8,14 @@ import { describeSetting } from '../../core/settings.ts';
 import { UNKNOWN_GRACE_MS } from '../../core/timing.ts';
 import { markedRange } from '../../fence/index-keys.ts';
 import { type InstanceRecord, oldestJobStart } from '../../fence/record.ts';
-import { type Expected, type Finding, fault, warning } from '../../fleet/findings.ts';
+import { type Finding, fault } from '../../fleet/findings.ts';
 import { isDoubted, isServing } from '../../fleet/members.ts';
-import { type Observer, snapshotOf } from '../../fleet/snapshot.ts';
+import { readSnapshot } from '../../fleet/snapshot.ts';
+import { dryRun, type Observer } from '../observer.ts';
+import type { Expected } from './expected.ts';
 import {
   checkFailing,
-  checkLedger,
+  checkGroupItem,
   checkPolicy,
   checkProcesses,
   checkProtection,
@@ -33,7 +36,7 @@ export interface Examiner extends Observer {
   readonly queue?: Pick<Queue, 'describe'>;
   describeTable(): Promise<TableFacts>;
   describeAlarms(): Promise<AlarmFacts[]>;
-  /** It is the fleet of `idlefence local`, which has no expiry, no alarms and no dead-letter queue. */
+  /** Whether this is the fleet of `idlefence local`, which has no expiry, no alarms and no dead-letter queue. */
   readonly local: boolean;
 }
 
@@ -49,7 +52,7 @@ export interface Report {
   readonly group: string;
   readonly faults: number;
   readonly warnings: number;
-  /** As given, or else as the workers' records show it. */
+  /** The length that the user gave, or else the longest that the workers' records show. */
   readonly longestJobMs?: number;
   readonly checks: readonly Check[];
 }
@@ -74,7 +77,7 @@ async function check(
 
 const skipped = (name: string, subject: string): Check => ({ name, result: 'skipped', subject, findings: [] });
 
-/** Only what has been seen or reported, since a guess must not raise a fault. */
+/** The longest job that the workers have run or announced. It forecasts nothing, since a guess must not raise a fault. */
 function longestSeenMs(records: readonly InstanceRecord[], now: number): number | undefined {
   const lengths = records.flatMap(({ holds, usualJobMs = 0 }) => [
     usualJobMs,
@@ -91,18 +94,18 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
   const { autoScaling, functions, queue, store, clock } = examiner;
   const { table } = given;
   const arn = functionOf(group.terminationPolicies) ?? given.aliasArn;
-  const reading = snapshotOf(group, examiner);
+  const reading = readSnapshot(dryRun(examiner), group);
   const snapshot = await reading.catch(() => undefined);
   const records = snapshot?.members.flatMap(({ record }) => record ?? []) ?? [];
   const longestJobMs = given.longestJobMs ?? longestSeenMs(records, clock.now());
   const expected = { ...given, longestJobMs };
 
-  async function lookAtTable(): Promise<Finding[]> {
+  async function examineTable(): Promise<Finding[]> {
     const findings = checkTable(table, await examiner.describeTable(), !examiner.local);
     if (findings.every(({ level }) => level !== 'fault')) await store.list(markedRange(group.name, 'chosen', 0), 1);
-    return snapshot ? [...findings, ...checkLedger(snapshot, table)] : findings;
+    return snapshot ? [...findings, ...checkGroupItem(snapshot, table)] : findings;
   }
-  async function lookAtWorkers(): Promise<Finding[]> {
+  async function examineWorkers(): Promise<Finding[]> {
     const seen = await reading;
     // Without the history, no instance is excused as booting.
     const recent = seen.members.filter(isServing).some(isDoubted)
@@ -110,15 +113,12 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
       : [];
     return [...checkWorkers(seen, recent), ...checkFailing(seen)];
   }
-  function lookAtQueue(facts: QueueFacts): Finding[] {
+  function examineQueue(facts: QueueFacts): Finding[] {
     return [...checkRedrive(facts, longestJobMs), ...(examiner.local ? [] : checkDeadLetters(facts))];
   }
   /** Nothing about the alarms is worse than a warning, so neither is a failure to read them. */
-  function lookAtAlarms(): Promise<Finding[]> {
-    return examiner.describeAlarms().then(checkAlarms, (error: unknown) => {
-      const { reason, message, fix } = failure(error);
-      return [warning(reason, message, fix)];
-    });
+  function examineAlarms(): Promise<Finding[]> {
+    return examiner.describeAlarms().then(checkAlarms, (error: unknown) => [{ ...failure(error), level: 'warning' }]);
   }
   const noTable = `Check ${describeSetting('table')} and AWS_REGION, or make it: idlefence create-table --table ${table}`;
   const noFunction =
@@ -140,21 +140,21 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
           ),
         ]
       : [skipped('permission', withoutFunction), skipped('function', withoutFunction)]),
-    check('table', `${table}, its index and the group's ledger item`, lookAtTable, noTable),
-    check('workers', 'a live worker on each instance in service', lookAtWorkers, noTable),
+    check('table', `${table}, its index and the group's ledger item`, examineTable, noTable),
+    check('workers', 'a live worker on each instance in service', examineWorkers, noTable),
     check('hook', 'its timeout, and what happens when it runs out', async () =>
       checkHook(group, await autoScaling.terminationHooks(group.name), expected),
     ),
     check('protection', 'scale-in protection', () => checkProtection(group, expected)),
     check('processes', snapshot ? 'suspended processes, and a pause' : 'suspended processes', () =>
-      checkProcesses(group, snapshot?.ledger.pausedAt),
+      checkProcesses(group, snapshot?.groupItem.pausedAt),
     ),
     queue
-      ? check('queue', 'its dead-letter queue and retention', async () => lookAtQueue(await queue.describe()))
+      ? check('queue', 'its dead-letter queue and retention', async () => examineQueue(await queue.describe()))
       : skipped('queue', 'give --queue-url to check it'),
     examiner.local
       ? skipped('alarms', 'a local fleet has none')
-      : check('alarms', 'whether they notify anyone', lookAtAlarms),
+      : check('alarms', 'whether they notify anyone', examineAlarms),
   ]);
   const count = (level: Finding['level']): number =>
     checks.flatMap(({ findings }) => findings).filter((finding) => finding.level === level).length;

@@ -1,12 +1,14 @@
-// What `doctor` makes of the group and its instances. Pure.
+// The checks that `doctor` makes on the group and its instances.
+
 import { join } from 'shlex';
 import { capacityOf, functionOf, type Group, type ScalingActivity } from '../../core/group.ts';
 import { ledgerKey, TABLE } from '../../core/names.ts';
-import { describeSetting } from '../../core/settings.ts';
-import { adviceFor, autoScalingCommand, FAILING, resumeCommand, unprotectCommand } from '../../fleet/advice.ts';
-import { type Expected, type Finding, fault, warning } from '../../fleet/findings.ts';
-import { isServing, type Member, surplusOf } from '../../fleet/members.ts';
+import { adviceFor, doubtAbout } from '../../fleet/advice.ts';
+import { autoScalingCommand, resumeCommand, unprotectCommand } from '../../fleet/aws-commands.ts';
+import { type Finding, fault, warning } from '../../fleet/findings.ts';
+import { isFailing, isServing, type Member, surplusOf } from '../../fleet/members.ts';
 import type { Snapshot } from '../../fleet/snapshot.ts';
+import type { Expected } from './expected.ts';
 
 export function checkPolicy({ terminationPolicies }: Group, { policy, aliasArn }: Expected): Finding[] {
   const arn = functionOf(terminationPolicies);
@@ -27,57 +29,40 @@ export function checkPolicy({ terminationPolicies }: Group, { policy, aliasArn }
 const LAUNCH = /^Launching a new EC2 instance[\w ]*: (i-[\w-]+)/;
 
 /** @param recent the group's history, for as far back as an instance may take to boot */
-export function checkWorkers({ group, members, sightings }: Snapshot, recent: readonly ScalingActivity[]): Finding[] {
+export function checkWorkers({ group, members }: Snapshot, recent: readonly ScalingActivity[]): Finding[] {
   const launches = new Map(recent.map(({ description, startedAt }) => [LAUNCH.exec(description)?.[1], startedAt]));
-  function doubtAbout({ id, arn, condition, record }: Member): string | undefined {
-    const kind = sightings.get(arn)?.reading.kind;
-    if (kind === 'unreadable' || kind === 'unprocessed') return kind === 'unreadable' ? kind : 'unread';
-    if (condition === 'unknown' || condition === 'silent') {
-      // One that comes from a warm pool has the heartbeat of its last run.
-      const heardAt = condition === 'silent' && record ? record.heartbeatAt : Number.NEGATIVE_INFINITY;
-      return heardAt < (launches.get(id) ?? heardAt) ? 'booting' : condition;
-    }
-    if (condition === 'orphaned') return 'orphaned-hold';
-    return record?.group === group.name ? undefined : 'other-group';
+  function isBooting({ id, recordState, record }: Member): boolean {
+    const launchedAt = launches.get(id);
+    if (launchedAt === undefined) return false;
+    // An instance that comes from a warm pool still has the heartbeat of its last run.
+    return recordState === 'unknown' || (recordState === 'silent' && (record?.heartbeatAt ?? 0) < launchedAt);
   }
-  const otherGroup = {
-    message: 'Its worker names another group, so the policy may not find it.',
-    fix: `Correct ${describeSetting('group')} there.`,
-  };
-  return [...Map.groupBy(members.filter(isServing), doubtAbout)].flatMap(([reason, instances]) => {
+  const byReason = Map.groupBy(members.filter(isServing), (one) =>
+    isBooting(one) ? 'booting' : doubtAbout(one, group.name),
+  );
+  return [...byReason].flatMap(([reason, instances]) => {
     if (!reason) return [];
-    if (reason === 'booting') {
-      const message = 'It has just been launched, and its worker has not been heard from yet.';
-      return warning(reason, message, 'Run the command again once it has booted.', instances);
-    }
-    const { message, fix } = reason === 'other-group' ? otherGroup : adviceFor(reason, 'ID');
-    return fault(reason, message, fix, instances);
+    const { message, fix } = adviceFor(reason);
+    return (reason === 'booting' ? warning : fault)(reason, message, fix, instances);
   });
 }
 
 export function checkFailing({ members }: Snapshot): Finding[] {
-  const failing = members.filter(({ failingSince }) => failingSince !== undefined);
-  return failing.length > 0 ? [warning('failing', FAILING.message, FAILING.fix, failing)] : [];
+  const failing = members.filter(isFailing);
+  const { reason, message, fix } = adviceFor('failing');
+  return failing.length > 0 ? [warning(reason, message, fix, failing)] : [];
 }
 
-/** The policy reads the group's ledger in every call, and returns nothing while it cannot. */
-export function checkLedger({ group, sightings }: Snapshot, table: string): Finding[] {
+/** The policy reads the group's item in every call, and returns no instance while it cannot. */
+export function checkGroupItem({ group, groupItemReading: reading }: Snapshot, table: string): Finding[] {
   const key = ledgerKey(group.account, group.name);
-  const reading = sightings.get(key)?.reading;
-  if (reading?.kind === 'found' || reading?.kind === 'absent') return [];
-  if (reading?.kind !== 'unreadable') {
+  if (reading.kind === 'found' || reading.kind === 'absent') return [];
+  if (reading.kind === 'unprocessed') {
     return [fault('unchecked', `DynamoDB did not get to the item ${key}.`, 'Run the command again.')];
   }
   const message = `The item ${key} cannot be read (${reading.problem}), so nothing is scaled in or given up.`;
-  const remove = join([
-    'aws',
-    'dynamodb',
-    'delete-item',
-    '--table-name',
-    table,
-    '--key',
-    JSON.stringify({ [TABLE.key]: { S: key } }),
-  ]);
+  const itemKey = JSON.stringify({ [TABLE.key]: { S: key } });
+  const remove = join(['aws', 'dynamodb', 'delete-item', '--table-name', table, '--key', itemKey]);
   return [fault('unreadable-ledger', message, `Delete it, which also ends a pause: ${remove}`)];
 }
 
@@ -111,7 +96,8 @@ export function checkProtection(group: Group, { centralProtection }: Expected): 
   return findings;
 }
 
-const WITHOUT: Readonly<Record<string, string>> = {
+/** What follows when each process is suspended. */
+const EFFECT_OF_SUSPENDING: Readonly<Record<string, string>> = {
   Terminate: 'no instance is ever scaled in',
   Launch: 'no instance is added or replaced',
   AlarmNotification: 'scaling policies do not change the desired capacity',
@@ -124,10 +110,10 @@ const WITHOUT: Readonly<Record<string, string>> = {
 
 export function checkProcesses({ name, suspendedProcesses }: Group, pausedAt: number | undefined): Finding[] {
   const suspended = suspendedProcesses.map((process) => {
-    const effect = Object.hasOwn(WITHOUT, process) ? `, so ${WITHOUT[process]}` : '';
+    const effect = Object.hasOwn(EFFECT_OF_SUSPENDING, process) ? `, so ${EFFECT_OF_SUSPENDING[process]}` : '';
     const level = process === 'Terminate' || process === 'Launch' ? fault : warning;
     return level('suspended', `The ${process} process is suspended${effect}.`, resumeCommand(name, process));
   });
-  const { reason, message, fix } = adviceFor('paused', '');
+  const { reason, message, fix } = adviceFor('paused');
   return pausedAt === undefined ? suspended : [...suspended, warning(reason, message, fix)];
 }

@@ -1,11 +1,11 @@
-// What `doctor` makes of the termination hook, and of what happens when it times out. Pure.
+// The checks that `doctor` makes on the termination hook, and on what happens when it times out.
 import ms from 'ms';
 import { type Group, isRetained, retains, type TerminationHook } from '../../core/group.ts';
 import { HOOK } from '../../core/names.ts';
 import { HOUR, hookCapMs, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../../core/timing.ts';
-import { autoScalingCommand } from '../../fleet/advice.ts';
-import { type Expected, type Finding, fault, warning } from '../../fleet/findings.ts';
-import { retentionCommand } from '../policy-change.ts';
+import { autoScalingCommand, retentionCommand } from '../../fleet/aws-commands.ts';
+import { type Finding, fault, warning } from '../../fleet/findings.ts';
+import type { Expected } from './expected.ts';
 
 function checkRetention(group: Group, hook: TerminationHook): Finding[] {
   if (retains(group, hook)) return [];

@@ -1,4 +1,4 @@
-// What `doctor` makes of the function, the table, the queue and the alarms. Pure.
+// The checks that `doctor` makes on the function, the table, the queue and the alarms.
 import ms from 'ms';
 import { messageOf } from '../../core/errors.ts';
 import { TABLE } from '../../core/names.ts';
@@ -13,10 +13,10 @@ import {
 import { describeSetting } from '../../core/settings.ts';
 import { envName } from '../../core/spelling.ts';
 import { SECOND } from '../../core/timing.ts';
+import { grantCommand } from '../../fleet/aws-commands.ts';
 import { type Finding, fault, warning } from '../../fleet/findings.ts';
 import { readPolicySettings } from '../../policy/settings.ts';
 import { FEWEST_FIFO_RECEIVES } from '../../worker/queue/loop.ts';
-import { grantCommand } from '../policy-change.ts';
 
 const INVOKE = /^(\*|lambda:(\*|Invoke\*|InvokeFunction\*?))$/i;
 
@@ -46,9 +46,10 @@ export function checkPermission(arn: string, roleArn: string | undefined, statem
 /** A table may be given by its name or its ARN. */
 const tableName = (table: string): string => table.slice(table.indexOf('/') + 1);
 
-/** A cold call takes 0.17 s of a whole core, so 0.6 s with this. It also holds the largest event. */
+/** A cold call takes 0.17 s of a whole core, and so 0.6 s with this much memory. The largest event also fits in it. */
 const LEAST_MEMORY_MB = 512;
-const PATIENCE_MS = 2 * SECOND;
+/** How long Auto Scaling waits for the policy's answer. */
+const ANSWER_WAIT_MS = 2 * SECOND;
 
 export function checkFunction({ variables, memoryMb, timeoutMs }: FunctionFacts, table: string): Finding[] {
   const findings: Finding[] = [];
@@ -73,14 +74,14 @@ export function checkFunction({ variables, memoryMb, timeoutMs }: FunctionFacts,
     const fix = `Give it ${ONE_CORE_MB} MB, or at least ${LEAST_MEMORY_MB}, ${deploy}`;
     findings.push(warning('little-memory', message, fix));
   }
-  if (timeoutMs < PATIENCE_MS) {
+  if (timeoutMs < ANSWER_WAIT_MS) {
     const message = `The function times out after ${timeoutMs / SECOND} s, while Auto Scaling still waits for its answer.`;
-    findings.push(warning('short-timeout', message, `Give it ${PATIENCE_MS / SECOND} s or more, ${deploy}`));
+    findings.push(warning('short-timeout', message, `Give it ${ANSWER_WAIT_MS / SECOND} s or more, ${deploy}`));
   }
   return findings;
 }
 
-/** @param mayExpire a local stand-in for DynamoDB cannot */
+/** @param mayExpire whether the endpoint can expire items, which a local stand-in for DynamoDB cannot */
 export function checkTable(table: string, facts: TableFacts, mayExpire: boolean): Finding[] {
   const { name, partitionKey, sortKey, projection } = TABLE.index;
   const findings: Finding[] = [];
@@ -120,15 +121,15 @@ export function checkAlarms(alarms: readonly AlarmFacts[]): Finding[] {
     const fix = 'Deploy the construct or the Terraform module for this group. Both add the alarms.';
     return [warning('no-alarms', `No alarm watches this group's idlefence metrics, ${cost}.`, fix)];
   }
-  const mute = alarms.filter(({ notifies }) => !notifies).map(({ name }) => name);
-  if (mute.length === 0) return [];
-  const names = [...mute.slice(0, ALARMS_NAMED), ...(mute.length > ALARMS_NAMED ? ['...'] : [])].join(', ');
+  const silent = alarms.filter(({ notifies }) => !notifies).map(({ name }) => name);
+  if (silent.length === 0) return [];
+  const names = [...silent.slice(0, ALARMS_NAMED), ...(silent.length > ALARMS_NAMED ? ['...'] : [])].join(', ');
   const fix =
     'Give the construct alarmTopic or alarmActions, or Terraform alarm_actions, and leave the actions enabled.';
   return [
     warning(
       'alarms-notify-nobody',
-      `Alarms that notify nobody, ${cost}: ${mute.length} of ${alarms.length} (${names}).`,
+      `Alarms that notify nobody, ${cost}: ${silent.length} of ${alarms.length} (${names}).`,
       fix,
     ),
   ];

@@ -1,19 +1,25 @@
-// The calls that keep an instance or let it go. The reconciler makes them, and so does an instance that protects itself.
+// The calls that auto-scaling.ts shares with self-protection.ts. They have their own file so that a worker's bundle
+// leaves out the rest of Auto Scaling's API.
 import {
   type AutoScalingClient,
   CompleteLifecycleActionCommand,
   RecordLifecycleActionHeartbeatCommand,
   SetInstanceProtectionCommand,
 } from '@aws-sdk/client-auto-scaling';
-import { type AutoScaling, wasActive } from '../core/group.ts';
+import { wasActive } from '../core/group.ts';
 import { call } from './faults.ts';
 
+/** Names a call for its error message. */
 export const on = (action: string, name: string): string => `autoscaling:${action} on group ${name}`;
 
-export function guardCalls(
-  client: AutoScalingClient,
-  timeoutMs: number,
-): Pick<AutoScaling, 'extendHook' | 'completeHook' | 'setProtection'> {
+/** The adapters that use these decide what a caller must show before an instance may go. */
+interface HookAndProtectionCalls {
+  extendHook(name: string, hook: string, instanceId: string): Promise<boolean>;
+  completeHook(name: string, hook: string, instanceId: string): Promise<boolean>;
+  setProtection(name: string, instanceIds: readonly string[], protect: boolean): Promise<void>;
+}
+
+export function hookAndProtectionCalls(client: AutoScalingClient, timeoutMs: number): HookAndProtectionCalls {
   return {
     extendHook(name, LifecycleHookName, InstanceId) {
       const command = new RecordLifecycleActionHeartbeatCommand({

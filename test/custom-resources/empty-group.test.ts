@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { onDrainEvent } from '../../lib/custom-resources/empty-group.ts';
+import { onEmptyGroupEvent } from '../../lib/custom-resources/empty-group.ts';
 import { withHold } from '../../lib/fence/transitions.ts';
 import { arnOf, eventOf, GROUP, holdOf } from '../support/records.ts';
 import { resourceEvent } from '../support/stack-servers.ts';
@@ -14,7 +14,7 @@ import { down, world } from '../support/world.ts';
 function scene(ids, stack = {}, policy = {}) {
   const w = world({ policy });
   const { clock } = w;
-  const group = { closed: false, undeletable: false, retains: false, hook: false, terminatedAt: {} };
+  const group = { closed: false, deletionProtected: false, retains: false, hook: false, terminatedAt: {} };
   const extendedAt = {};
   const retained = new Set();
   function timeOutHooks() {
@@ -32,8 +32,9 @@ function scene(ids, stack = {}, policy = {}) {
   }
   function stateOf(id) {
     timeOutHooks();
-    if (id in extendedAt) return 'waiting';
-    return id in group.terminatedAt ? 'going' : 'staying';
+    if (id in extendedAt) return 'Terminating:Wait';
+    if (retained.has(id)) return 'Terminating:Retained';
+    return id in group.terminatedAt ? 'Terminating' : 'InService';
   }
   const calls = [];
   const replies = [];
@@ -48,21 +49,22 @@ function scene(ids, stack = {}, policy = {}) {
       template: async () => stack.template ?? '{"Resources":{"WorkersASG":{}}}',
       physicalId: async () => stack.groupName ?? GROUP,
     },
-    groups: {
+    autoScaling: {
       describe: async () => ({
         ...group,
-        members: ids
+        retainsAbandoned: group.retains,
+        instances: ids
           .filter((id) => !(clock.monotonic() >= group.terminatedAt[id] + MINUTE))
-          .map((id) => ({ id, arn: arnOf(id), zone: 'us-east-1a', state: stateOf(id), retained: retained.has(id) })),
+          .map((id) => ({ id, arn: arnOf(id), zone: 'us-east-1a', state: stateOf(id) })),
       }),
-      close: async () => void Object.assign(group, { closed: true }),
-      async terminate(id) {
+      update: async (_group, update) => void Object.assign(group, update),
+      async terminate({ instanceId: id }) {
         retained.delete(id);
         (group.hook ? extendedAt : group.terminatedAt)[id] = clock.monotonic();
       },
       terminationHooks: async () => (group.hook ? [{ name: 'idlefence', abandons: true }] : []),
       extendHook: async (_group, _hook, id) => onHook(id, () => (extendedAt[id] = clock.monotonic())),
-      completeHook: async (_group, _hook, id) =>
+      completeHook: async (_group, _hook, { instanceId: id }) =>
         onHook(id, () => {
           delete extendedAt[id];
           group.terminatedAt[id] = clock.monotonic();
@@ -71,7 +73,7 @@ function scene(ids, stack = {}, policy = {}) {
   };
   async function call(event) {
     const begunAt = clock.monotonic();
-    await onDrainEvent(event, services);
+    await onEmptyGroupEvent(event, services);
     calls.push(clock.monotonic() - begunAt);
   }
   /** Sends one resource's event, and holds the function to the limits of CloudFormation and Lambda. */
@@ -208,7 +210,7 @@ describe('the hook of a group that was replaced', () => {
     s.enqueue(jobMs);
     await s.advance(5 * SECOND);
     s.startWorker('i-idle');
-    await s.services.groups.terminate('i-busy');
+    await s.services.autoScaling.terminate({ instanceId: 'i-busy' });
     return s;
   }
 
@@ -242,10 +244,10 @@ describe('the hook of a group that was replaced', () => {
     const s = scene(['i-1']);
     Object.assign(s.group, { hook: true, retains: true });
     await s.seed([{ id: 'i-1' }]);
-    const { groups } = s.services;
-    const { completeHook } = groups;
-    groups.terminationHooks = async () => ['idlefence', 'delay'].map((name) => ({ name, abandons: true }));
-    groups.completeHook = async (group, hook, id) => hook === 'delay' && completeHook(group, hook, id);
+    const { autoScaling } = s.services;
+    const { completeHook } = autoScaling;
+    autoScaling.terminationHooks = async () => ['idlefence', 'delay'].map((name) => ({ name, abandons: true }));
+    autoScaling.completeHook = async (group, hook, claim) => hook === 'delay' && completeHook(group, hook, claim);
     expect((await s.send('Delete')).Status).toBe('SUCCESS');
     expect(Math.floor(s.group.terminatedAt['i-1'] / MINUTE)).toBe(30);
   });
@@ -281,7 +283,7 @@ test.each(['Create', 'Update'])('%s only names the resource for its group', asyn
 
 test('a group with deletion protection is left running, and the deletion fails', async () => {
   const s = scene(['i-1']);
-  s.group.undeletable = true;
+  s.group.deletionProtected = true;
   expect(await s.send('Delete')).toMatchObject({
     Status: 'FAILED',
     Reason: expect.stringContaining('deletion protection'),
@@ -291,8 +293,8 @@ test('a group with deletion protection is left running, and the deletion fails',
 
 test.each([
   ['stacks', 'status'],
-  ['groups', 'close'],
-  ['groups', 'terminate'],
+  ['autoScaling', 'update'],
+  ['autoScaling', 'terminate'],
 ])('the deletion fails with the cause if %s.%s keeps failing', async (service, method) => {
   const s = scene(['i-1']);
   s.services[service][method] = down;

@@ -1,13 +1,13 @@
 import { expect, test } from 'vitest';
-import { statusText } from '../../../lib/cli/commands/status.ts';
-import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
-import { snapshotOf } from '../../../lib/fleet/snapshot.ts';
-import { statusOf } from '../../../lib/operator/status.ts';
-import { observed } from '../../support/observed-fleet.ts';
-import { HOOK } from '../../support/reconciled-fleet.ts';
-import { holdOf } from '../../support/records.ts';
+import { statusText } from '../../lib/cli/commands/status.ts';
+import { HOUR, MINUTE } from '../../lib/core/timing.ts';
+import { readSnapshot } from '../../lib/fleet/snapshot.ts';
+import { summarize } from '../../lib/operator/status.ts';
+import { observed } from '../support/observed-fleet.ts';
+import { HOOK } from '../support/reconciled-fleet.ts';
+import { holdOf } from '../support/records.ts';
 
-const look = async (s) => statusOf(await snapshotOf(await s.described(), s.observer), s.time.clock.now());
+const look = async (s) => summarize(await readSnapshot(s.observer, await s.described()), s.time.clock.now());
 
 test('counts each instance once, by state and zone, against the desired capacity', async () => {
   const states = ['idle', 'busy', 'claimed', 'silent', 'unknown', 'orphaned', 'busy', 'idle', 'busy'];

@@ -1,15 +1,15 @@
 import { expect, test, vi } from 'vitest';
-import { explanationText } from '../../../lib/cli/commands/explain.ts';
-import { ServiceError } from '../../../lib/core/errors.ts';
-import { MINUTE } from '../../../lib/core/timing.ts';
-import { deployedRules } from '../../../lib/operator/deployed-rules.ts';
-import { explain } from '../../../lib/operator/explain.ts';
-import { answerEvent } from '../../../lib/policy/call.ts';
-import { labelled, newestInstance } from '../../../lib/policy/rules/built-in.ts';
-import { readPolicySettings, writePolicyVariable } from '../../../lib/policy/settings.ts';
-import { observed } from '../../support/observed-fleet.ts';
-import { HOOK } from '../../support/reconciled-fleet.ts';
-import { holdOf } from '../../support/records.ts';
+import { explanationText } from '../../lib/cli/commands/explain.ts';
+import { ServiceError } from '../../lib/core/errors.ts';
+import { MINUTE } from '../../lib/core/timing.ts';
+import { deployedRules } from '../../lib/operator/deployed-rules.ts';
+import { explain } from '../../lib/operator/explain.ts';
+import { answerEvent } from '../../lib/policy/call.ts';
+import { labelled, newestInstance } from '../../lib/policy/rules/built-in.ts';
+import { readPolicySettings, writePolicyVariable } from '../../lib/policy/settings.ts';
+import { observed } from '../support/observed-fleet.ts';
+import { HOOK } from '../support/reconciled-fleet.ts';
+import { holdOf } from '../support/records.ts';
 
 async function ask(s, index, { rules = {}, cause, group } = {}) {
   return explain(
