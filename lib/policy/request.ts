@@ -67,7 +67,8 @@ function readSuggested(
 ): Map<string, Place> | { readonly index: number; readonly issues: Issues } {
   const suggested = new Map<string, Place>();
   const checkedByZone = new Map<unknown, Map<unknown, Place>>();
-  for (const [index, entry] of entries.entries()) {
+  for (let index = 0; index < entries.length; index++) {
+    const entry = entries[index];
     const id = entry?.InstanceId;
     const checked = checkedByZone.get(entry?.AvailabilityZone)?.get(entry?.InstanceMarketOption);
     if (checked && typeof id === 'string' && INSTANCE_ID.test(id)) {

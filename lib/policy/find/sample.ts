@@ -11,11 +11,13 @@ const ROUND_MS = 10_000;
 
 function unreadByPlace({ request, seen }: Call): [Place, string[]][] {
   const byPlace = new Map<Place, string[]>();
-  for (const [id, place] of request.suggested) {
-    if (!byPlace.has(place)) byPlace.set(place, []);
-    if (!seen.has(id)) byPlace.get(place)?.push(id);
-  }
-  return [...byPlace].filter(([, ids]) => ids.length > 0);
+  request.suggested.forEach((place, id) => {
+    if (seen.has(id)) return;
+    const ids = byPlace.get(place);
+    if (ids) ids.push(id);
+    else byPlace.set(place, [id]);
+  });
+  return [...byPlace];
 }
 
 /**
