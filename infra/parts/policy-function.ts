@@ -9,8 +9,8 @@ import {
 } from 'aws-cdk-lib/aws-lambda';
 import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { Construct } from 'constructs';
+import { ONE_CORE_MB } from '../../lib/core/deployment.ts';
 import { ALIAS } from '../../lib/core/names.ts';
-import { ONE_CORE_MB } from '../../lib/core/set-up.ts';
 import { envName } from '../../lib/core/spelling.ts';
 import { refuse } from '../checks/synth.ts';
 import { prebuiltFunction } from '../prebuilt-function.ts';

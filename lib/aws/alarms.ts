@@ -4,8 +4,8 @@ import {
   type MetricAlarm,
   paginateDescribeAlarms,
 } from '@aws-sdk/client-cloudwatch';
+import type { AlarmFacts } from '../core/deployment.ts';
 import { METRICS } from '../core/names.ts';
-import type { AlarmFacts } from '../core/set-up.ts';
 import { MINUTE } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { call } from './faults.ts';

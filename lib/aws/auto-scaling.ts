@@ -13,7 +13,7 @@ import {
   TerminateInstanceInAutoScalingGroupCommand,
   UpdateAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
-import { type Group, type GroupInstance, phaseOf, type ScalingActivity, sourceKeyOf } from '../core/group.ts';
+import { type Group, type GroupInstance, launchSourceKey, type ScalingActivity, toPhase } from '../core/group.ts';
 import { type Account, accountOf, instanceArn } from '../core/names.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';
@@ -42,7 +42,7 @@ function toInstance(account: Account, instance: Instance): GroupInstance {
     arn: instanceArn(account, id),
     zone: instance.AvailabilityZone ?? '',
     state,
-    phase: phaseOf(state),
+    phase: toPhase(state),
     weight: Number(instance.WeightedCapacity ?? 1),
     protected: instance.ProtectedFromScaleIn === true,
     template: template && toTemplate(template),
@@ -70,7 +70,7 @@ function toGroup(name: string, group: AutoScalingGroup): Group {
     suspendedProcesses: (group.SuspendedProcesses ?? []).map(({ ProcessName = '' }) => ProcessName),
     stack: group.Tags?.find(({ Key }) => Key === 'aws:cloudformation:stack-name')?.Value,
     templates: templates.map(({ id }) => id),
-    sources: sources.flatMap((source) => sourceKeyOf(source) ?? []),
+    sources: sources.flatMap((source) => launchSourceKey(source) ?? []),
     bootMs: Math.max(group.HealthCheckGracePeriod ?? 0, group.DefaultInstanceWarmup ?? 0) * SECOND,
     retainsAbandoned: group.InstanceLifecyclePolicy?.RetentionTriggers?.TerminateHookAbandon === 'retain',
     hasWarmPool: group.WarmPoolConfiguration !== undefined,

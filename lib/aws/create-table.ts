@@ -9,9 +9,9 @@ import {
   UpdateTimeToLiveCommand,
   waitUntilTableExists,
 } from '@aws-sdk/client-dynamodb';
+import type { TableFacts } from '../core/deployment.ts';
 import { SettingError } from '../core/errors.ts';
 import { TABLE } from '../core/names.ts';
-import type { TableFacts } from '../core/set-up.ts';
 import { describeSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';

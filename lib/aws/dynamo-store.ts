@@ -10,7 +10,7 @@ import {
 import { marshall, unmarshall } from '@aws-sdk/util-dynamodb';
 import { messageOf } from '../core/errors.ts';
 import { TABLE } from '../core/names.ts';
-import type { Store } from '../core/ports.ts';
+import type { Store } from '../fence/ports.ts';
 import { type Reading, readRecord } from '../fence/record.ts';
 import { connections } from './connections.ts';
 import { call, doneUnless } from './faults.ts';

@@ -1,7 +1,7 @@
 import { GetFunctionConfigurationCommand, GetPolicyCommand, LambdaClient } from '@aws-sdk/client-lambda';
 import * as v from 'valibot';
+import type { Functions } from '../core/deployment.ts';
 import { ServiceError } from '../core/errors.ts';
-import type { Functions } from '../core/set-up.ts';
 import { SECOND } from '../core/timing.ts';
 import { connections } from './connections.ts';
 import { call, errorName } from './faults.ts';

@@ -3,7 +3,7 @@ import { partition } from '@aws-sdk/util-endpoints';
 import { getInstanceMetadataEndpoint, httpRequest } from '@smithy/credential-provider-imds';
 import * as v from 'valibot';
 import { ServiceError } from '../core/errors.ts';
-import { instanceArn, type Market, marketOf } from '../core/names.ts';
+import { instanceArn, type Market, toMarket } from '../core/names.ts';
 import type { Metadata, SpotNotices } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import type { Identity } from '../fence/record.ts';
@@ -107,7 +107,7 @@ export async function readSelf(): Promise<Self> {
     arn: instanceArn({ partition: partition(region).name, region, accountId }, instanceId),
     region,
     zone: availabilityZone,
-    market: marketOf(lifeCycle ?? ''),
+    market: toMarket(lifeCycle ?? ''),
     instanceType,
     launchedAt: Date.parse(pendingTime) || Date.now(),
     taggedGroup,

@@ -1,6 +1,6 @@
 // idlefence as a strategy: the shipped policy and the shipped worker, with their default settings.
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
-import type { Store } from '../core/ports.ts';
+import type { Store } from '../fence/ports.ts';
 import { answerEvent } from '../policy/call.ts';
 import { Machine } from '../sim/machine.ts';
 import { MemoryStore } from '../sim/memory-store.ts';

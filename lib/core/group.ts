@@ -37,7 +37,7 @@ export interface Group {
   readonly stack?: string;
   /** The ids of the launch templates that it uses now. */
   readonly templates: readonly string[];
-  /** What it launches from now, as `sourceKeyOf` names it. A version given as `$Latest` or `$Default` is left out. */
+  /** What it launches from now, as `launchSourceKey` names it. A version given as `$Latest` or `$Default` is left out. */
   readonly sources: readonly string[];
   /** How long an instance takes to start: the group's health check grace period, or its warm-up if that is longer. */
   readonly bootMs: number;
@@ -75,7 +75,7 @@ export interface Ec2 {
 }
 
 /** A state that is new to us counts as in service, so that its instance is not overlooked. */
-export function phaseOf(state: string): Phase {
+export function toPhase(state: string): Phase {
   if (/^(Warmed:)?(Terminat|Detach)/.test(state)) return 'leaving';
   if (state.startsWith('Warmed')) return 'warm';
   if (state.startsWith('Pending')) return 'launching';
@@ -95,7 +95,7 @@ export const isRetained = ({ state }: GroupInstance): boolean => state.endsWith(
 export const retains = (group: Group, hook: TerminationHook): boolean => hook.abandons && group.retainsAbandoned;
 
 /** Names a launch template with its version, or a launch configuration. An instance that was attached has neither. */
-export function sourceKeyOf({
+export function launchSourceKey({
   template,
   configuration,
 }: Pick<GroupInstance, 'template' | 'configuration'>): string | undefined {
@@ -108,7 +108,7 @@ export function hasPolicy({ terminationPolicies: [first = ''] }: Group, aliasArn
   return aliasArn ? first === aliasArn : first.endsWith(`:${ALIAS}`);
 }
 
-export const capacityOf = (instances: readonly { readonly weight: number }[]): number =>
+export const totalCapacity = (instances: readonly { readonly weight: number }[]): number =>
   instances.reduce((sum, { weight }) => sum + weight, 0);
 
 /** Awaits a request about a hook. It resolves with `false` if the instance was not waiting on that hook. */
@@ -123,5 +123,5 @@ export async function wasActive(request: Promise<unknown>): Promise<boolean> {
 }
 
 /** The Lambda function among the termination policies. AWS allows one. */
-export const functionOf = (policies: readonly string[]): string | undefined =>
+export const findPolicyFunction = (policies: readonly string[]): string | undefined =>
   policies.find((policy) => policy.startsWith('arn:'));

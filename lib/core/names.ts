@@ -76,7 +76,7 @@ export const MARKETS = ['on-demand', 'spot'] as const;
 export type Market = (typeof MARKETS)[number];
 
 /** AWS spells Spot in several ways. Auto Scaling counts every other purchase option as on demand. */
-export function marketOf(text: string): Market {
+export function toMarket(text: string): Market {
   return text.toLowerCase() === 'spot' ? 'spot' : 'on-demand';
 }
 
@@ -96,7 +96,7 @@ export function instanceArn({ partition, region, accountId }: Account, instanceI
 }
 
 /** The key of a group's item, which holds its pause and the reconciler's notes. It is no instance's ARN, so no instance may write it. */
-export function ledgerKey({ region, accountId }: Account, group: string): string {
+export function groupItemKey({ region, accountId }: Account, group: string): string {
   return `ledger:${region}:${accountId}:${group}`;
 }
 

@@ -3,10 +3,11 @@
 import { inBatches } from '../core/batches.ts';
 import { messageOf } from '../core/errors.ts';
 import { type GroupInstance, isWaiting } from '../core/group.ts';
-import { type Log, READ_BATCH } from '../core/ports.ts';
+import type { Log } from '../core/ports.ts';
 import { LONG_LEASE_MS } from '../core/timing.ts';
 import { withCordon } from '../fence/annotations.ts';
 import type { ConfirmedClaim } from '../fence/claim.ts';
+import { READ_BATCH } from '../fence/ports.ts';
 import { type InstanceRecord, isHeld } from '../fence/record.ts';
 import { type RecordChange, Table, type TableServices } from '../fence/table.ts';
 import { isPlaceholder } from '../fence/transitions.ts';

@@ -261,6 +261,6 @@ export function isInService({ targetState }: Pick<InstanceRecord, 'targetState'>
 }
 
 /** The labels of all the instance's workers together. */
-export function labelsOf({ labels = {} }: InstanceRecord): Labels {
+export function mergedLabels({ labels = {} }: InstanceRecord): Labels {
   return Object.assign(Object.create(null), ...Object.values(labels).map(({ values }) => values));
 }

@@ -2,8 +2,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { backoffMs, type Random, type Runtime } from '../core/clock.ts';
 import { messageOf } from '../core/errors.ts';
-import type { Host, Log } from '../core/ports.ts';
+import type { Log } from '../core/ports.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
+import type { Host } from './ports.ts';
 import type { Hold, InstanceRecord } from './record.ts';
 import { withoutHold } from './transitions.ts';
 

@@ -1,10 +1,10 @@
 import { messageOf } from '../core/errors.ts';
 import type { Notice } from '../core/notice.ts';
-import type { Store } from '../core/ports.ts';
 import { SECOND, silenceMsFor } from '../core/timing.ts';
 import { withOnTerminate } from './annotations.ts';
 import { HoldKeeper, type HoldKeeperSettings, type InstanceView } from './hold-keeper.ts';
 import { Leases } from './lease.ts';
+import type { Store } from './ports.ts';
 import type { Hold, Identity, InstanceRecord, JobTimings } from './record.ts';
 import { RecordWriter } from './record-writer.ts';
 import { Recovery, type RecoveryServices } from './recovery.ts';

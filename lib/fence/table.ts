@@ -3,10 +3,10 @@ import pLimit from 'p-limit';
 import { inBatches } from '../core/batches.ts';
 import type { Runtime } from '../core/clock.ts';
 import { isTransient, ServiceError } from '../core/errors.ts';
-import { type IndexPage, READ_BATCH, type Store } from '../core/ports.ts';
 import { type Backoff, pauseAfter, retry } from '../core/retry.ts';
 import { SECOND } from '../core/timing.ts';
 import type { IndexRange } from './index-keys.ts';
+import { type IndexPage, READ_BATCH, type Store } from './ports.ts';
 import { type InstanceRecord, isInstanceKey, type Reading } from './record.ts';
 import { seal } from './transitions.ts';
 

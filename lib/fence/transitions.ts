@@ -13,8 +13,6 @@ import { cordonToStore, withoutOnTerminate } from './annotations.ts';
 import { indexAttributes } from './index-keys.ts';
 import { type Claim, type Hold, type Identity, type InstanceRecord, isHeld, RECORD_VERSION } from './record.ts';
 
-export { withCordon, withFailing, withLabels, withOnTerminate as withFarewell, withoutCordon } from './annotations.ts';
-
 /** Says that a worker is alive, and makes the record if there is none. */
 export function heartbeat(
   record: InstanceRecord | undefined,

@@ -1,9 +1,9 @@
 // Claims instances that are to be terminated outright: by `replace`, or because their group is being deleted.
 import { inBatches } from '../core/batches.ts';
 import type { GroupInstance } from '../core/group.ts';
-import { READ_BATCH } from '../core/ports.ts';
 import { LONG_LEASE_MS } from '../core/timing.ts';
 import { type ConfirmedClaim, claim } from '../fence/claim.ts';
+import { READ_BATCH } from '../fence/ports.ts';
 import type { InstanceRecord } from '../fence/record.ts';
 import type { Table } from '../fence/table.ts';
 import { type ClaimTerms, placeholderRecord } from '../fence/transitions.ts';

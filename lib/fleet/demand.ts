@@ -1,7 +1,7 @@
 // Works out from a group's description what Auto Scaling would ask its policy. Central protection needs this, since
 // Auto Scaling offers no protected instance, and so does `explain`.
 
-import { capacityOf, type Group } from '../core/group.ts';
+import { type Group, totalCapacity } from '../core/group.ts';
 import { type Cause, MARKETS } from '../core/names.ts';
 import { type Place, type Quota, type Request, samePlace } from '../policy/request.ts';
 import { isClaimedForLifting, isDoubted, isServing, type Member, surplusOf } from './members.ts';
@@ -25,7 +25,7 @@ const byPlace = (members: readonly Member[]): Member[][] => [
  * fullest zones, and keeps each zone's mix of purchase options.
  */
 function quotasFor(serving: readonly Member[], candidates: readonly Member[], capacity: number): Quota[] {
-  const zones = new Map([...Map.groupBy(serving, ({ zone }) => zone)].map(([zone, all]) => [zone, capacityOf(all)]));
+  const zones = new Map([...Map.groupBy(serving, ({ zone }) => zone)].map(([zone, all]) => [zone, totalCapacity(all)]));
   const taken: Member[] = [];
   let left = capacity;
   function take(member: Member): void {
@@ -47,7 +47,7 @@ function quotasFor(serving: readonly Member[], candidates: readonly Member[], ca
     if (!next) break;
     take(next);
   }
-  return byPlace(taken).map((members) => ({ ...memberPlace(members[0] as Member), wanted: capacityOf(members) }));
+  return byPlace(taken).map((members) => ({ ...memberPlace(members[0] as Member), wanted: totalCapacity(members) }));
 }
 
 /** Returns nothing while the group wants nothing terminated. */

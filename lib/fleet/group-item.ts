@@ -4,7 +4,7 @@
 import * as v from 'valibot';
 import { ServiceError } from '../core/errors.ts';
 import type { Group } from '../core/group.ts';
-import { ledgerKey } from '../core/names.ts';
+import { groupItemKey } from '../core/names.ts';
 import type { InstanceRecord, Reading } from '../fence/record.ts';
 import type { Table } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
@@ -34,7 +34,7 @@ export async function updateGroupItem(
   change: (item: GroupItem) => GroupItem | undefined,
   read?: Reading,
 ): Promise<{ readonly item: GroupItem; readonly changed: boolean }> {
-  const arn = ledgerKey(account, name);
+  const arn = groupItemKey(account, name);
   let item: GroupItem = {};
   const stored = await table.updateItem(arn, read ?? (await table.readOne(arn)), (reading) => {
     if (reading.kind === 'unprocessed')

@@ -1,6 +1,6 @@
 // An instance of the group beside its record.
 
-import { capacityOf, type Group, type GroupInstance } from '../core/group.ts';
+import { type Group, type GroupInstance, totalCapacity } from '../core/group.ts';
 import { type InstanceRecord, isHeld, oldestJobStart } from '../fence/record.ts';
 import { classify, type InstanceState, isInDoubt } from '../fence/state.ts';
 import { readAll, type TableServices, type TimedReading } from '../fence/table.ts';
@@ -69,6 +69,6 @@ export const isFailing = ({ failingSince }: Member): boolean => failingSince !==
 /** The capacity in service beyond the desired one. It is 0 if every instance weighs more than that, since none can go. */
 export function surplusOf({ instances, desiredCapacity }: Group): number {
   const serving = instances.filter(isServing);
-  const surplus = capacityOf(serving) - desiredCapacity;
+  const surplus = totalCapacity(serving) - desiredCapacity;
   return serving.some(({ weight }) => weight <= surplus) ? surplus : 0;
 }

@@ -1,5 +1,5 @@
 import type { Group, GroupInstance } from '../core/group.ts';
-import { ledgerKey } from '../core/names.ts';
+import { groupItemKey } from '../core/names.ts';
 import type { Reading } from '../fence/record.ts';
 import { readAll, type TableServices } from '../fence/table.ts';
 import { type GroupItem, parseGroupItem } from './group-item.ts';
@@ -21,7 +21,7 @@ export async function readSnapshot(
   instances: readonly GroupInstance[] = group.instances,
   signal?: AbortSignal,
 ): Promise<Snapshot> {
-  const key = ledgerKey(group.account, group.name);
+  const key = groupItemKey(group.account, group.name);
   const readings = await readAll(services, [key, ...instances.map(({ arn }) => arn)], signal);
   const groupItemReading = readings.get(key)?.reading ?? { kind: 'unprocessed' };
   const members = instances.map((instance) => toMember(instance, readings.get(instance.arn)));

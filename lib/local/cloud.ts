@@ -2,8 +2,8 @@ import { CreateQueueCommand, GetQueueAttributesCommand, SendMessageCommand, SQSC
 import { createTable } from '../aws/create-table.ts';
 import { dynamoStore } from '../aws/dynamo-store.ts';
 import { messageOf, SettingError } from '../core/errors.ts';
-import type { Store } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
+import type { Store } from '../fence/ports.ts';
 import { type Endpoints, LOCAL_REGION, LOCAL_TABLE } from './environment.ts';
 import { startDynamoDb, startSqs } from './servers/emulators.ts';
 

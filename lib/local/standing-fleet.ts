@@ -2,10 +2,11 @@
 import type { AutoScalingScaleInEvent } from 'aws-lambda';
 import { systemRuntime } from '../aws/runtime.ts';
 import { CAUSES, type Cause } from '../core/names.ts';
-import type { Store } from '../core/ports.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
+import { withoutCordon } from '../fence/annotations.ts';
+import type { Store } from '../fence/ports.ts';
 import type { InstanceRecord } from '../fence/record.ts';
-import { seal, withoutClaim, withoutCordon } from '../fence/transitions.ts';
+import { seal, withoutClaim } from '../fence/transitions.ts';
 import { seededRandom } from '../sim/virtual-time.ts';
 import { type Cloud, startCloud } from './cloud.ts';
 import { type Bridge, routeContainersTo } from './containers.ts';

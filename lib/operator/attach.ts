@@ -1,5 +1,5 @@
 import { messageOf, ServiceError, SettingError } from '../core/errors.ts';
-import { functionOf, type Group, isCounted } from '../core/group.ts';
+import { findPolicyFunction, type Group, isCounted } from '../core/group.ts';
 import { accountOf, HOOK } from '../core/names.ts';
 import { describeSetting } from '../core/settings.ts';
 import { markedRange } from '../fence/index-keys.ts';
@@ -99,7 +99,7 @@ export async function planAttach(request: AttachRequest, services: OperatorServi
   if (there !== here) {
     throw new SettingError(`The function is in ${there}, and the group is in ${here}. Deploy it beside the group.`);
   }
-  const current = functionOf(group.terminationPolicies);
+  const current = findPolicyFunction(group.terminationPolicies);
   const retention = await planRetention(group, services.autoScaling);
   if (current === aliasArn) return makePlan(group, undefined, retention);
 

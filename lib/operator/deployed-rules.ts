@@ -1,6 +1,6 @@
+import type { Functions } from '../core/deployment.ts';
 import { messageOf, SettingError } from '../core/errors.ts';
-import { functionOf, type Group } from '../core/group.ts';
-import type { Functions } from '../core/set-up.ts';
+import { findPolicyFunction, type Group } from '../core/group.ts';
 import { POLICY_VARIABLE, readPolicySettings } from '../policy/settings.ts';
 
 /** The rules that a group's policy has in its environment. Rules in a handler's own code cannot be read from outside. */
@@ -15,7 +15,7 @@ export interface DeployedRules {
 
 /** @param own rules that the caller has set, to try in place of the function's */
 export async function deployedRules(group: Group, functions: Functions, own?: string): Promise<DeployedRules> {
-  const arn = functionOf(group.terminationPolicies);
+  const arn = findPolicyFunction(group.terminationPolicies);
   if (own) return { source: 'environment', variable: own };
   if (!arn) return { source: 'unknown', problem: 'the group has no policy function' };
   try {

@@ -1,5 +1,5 @@
 import { messageOf } from '../core/errors.ts';
-import { capacityOf, functionOf, type Group, isCounted } from '../core/group.ts';
+import { findPolicyFunction, type Group, isCounted, totalCapacity } from '../core/group.ts';
 import { ALIAS } from '../core/names.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';
 import { retentionCommand } from '../fleet/aws-commands.ts';
@@ -18,7 +18,7 @@ export interface DetachRequest {
 /** A weighted group may stay above its desired capacity, where no instance is small enough to go. */
 function waitingScaleIn(group: Group): Finding[] {
   const counted = group.instances.filter(isCounted);
-  const capacity = capacityOf(counted);
+  const capacity = totalCapacity(counted);
   const surplus = capacity - group.desiredCapacity;
   if (!counted.some((instance) => !instance.protected && instance.weight <= surplus)) return [];
   const message =
@@ -30,7 +30,7 @@ function waitingScaleIn(group: Group): Finding[] {
 /** Removes the function and keeps the built-in policies, unless Auto Scaling is waiting to terminate something. */
 export async function planDetach(request: DetachRequest, autoScaling: AutoScaling): Promise<Plan> {
   const group = await findGroup(autoScaling, request.group);
-  const current = functionOf(group.terminationPolicies);
+  const current = findPolicyFunction(group.terminationPolicies);
   if (current === undefined) return makePlan(group);
   if (request.aliasArn ? current !== request.aliasArn : current.split(':')[7] !== ALIAS) {
     const whose = request.aliasArn ? 'is not the one that you named' : `is no alias named ${ALIAS}`;

@@ -1,7 +1,7 @@
 // Says why one instance stays or would go. It runs the real policy, on a table that stores nothing.
 
 import { SettingError } from '../core/errors.ts';
-import { functionOf, type Group } from '../core/group.ts';
+import { findPolicyFunction, type Group } from '../core/group.ts';
 import { type Cause, instanceArn } from '../core/names.ts';
 import { describeSetting } from '../core/settings.ts';
 import { MINUTE } from '../core/timing.ts';
@@ -106,7 +106,7 @@ async function decide(member: Member, alone: Request, demand: Request | undefine
 /** Without central protection, Auto Scaling does not offer protected instances to the policy. */
 function demandIn({ group, members }: Snapshot, now: number, refreshStartedAt?: number): Request | undefined {
   const demand = inferRequest(group, members, { now, refreshStartedAt });
-  if (!demand || !functionOf(group.terminationPolicies) || group.protectsNewInstances) return demand;
+  if (!demand || !findPolicyFunction(group.terminationPolicies) || group.protectsNewInstances) return demand;
   const shielded = new Set(members.filter((member) => member.protected).map(({ id }) => id));
   const suggested = new Map([...demand.suggested].filter(([id]) => !shielded.has(id)));
   return { ...demand, suggested, liftsProtection: false };

@@ -1,6 +1,6 @@
 // What `explain` and `doctor` work with. They promise to write nothing, and their types keep that promise.
 import type { Runtime } from '../core/clock.ts';
-import type { Store } from '../core/ports.ts';
+import type { Store } from '../fence/ports.ts';
 import type { InstanceRecord } from '../fence/record.ts';
 import type { TableServices } from '../fence/table.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';

@@ -1,4 +1,4 @@
-import { functionOf } from '../core/group.ts';
+import { findPolicyFunction } from '../core/group.ts';
 import { withTable } from '../fence/table.ts';
 import { updateGroupItem } from '../fleet/group-item.ts';
 import { findGroup, type OperatorServices } from './group.ts';
@@ -16,7 +16,7 @@ export interface PauseResult {
 /** Pauses or resumes a group. A repeat changes nothing. */
 export async function setPaused(name: string, paused: boolean, services: OperatorServices): Promise<PauseResult> {
   const group = await findGroup(services.autoScaling, name, false);
-  const guarded = functionOf(group.terminationPolicies) !== undefined || group.protectsNewInstances;
+  const guarded = findPolicyFunction(group.terminationPolicies) !== undefined || group.protectsNewInstances;
   const { item, changed } = await withTable(services, (table) =>
     updateGroupItem(table, group, (before) => {
       if ((before.pausedAt !== undefined) === paused) return undefined;

@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Clock, sleep } from '../core/clock.ts';
 import { ServiceError } from '../core/errors.ts';
-import { functionOf, type Group } from '../core/group.ts';
+import { findPolicyFunction, type Group } from '../core/group.ts';
 import { describeSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';
@@ -54,7 +54,7 @@ export function stackNotes({ stack }: Group): Finding[] {
 
 /** What to do about the refusals that Auto Scaling is known to give. */
 function fixFor(text: string, group: Group, policies: readonly string[]): string | undefined {
-  const arn = functionOf(policies);
+  const arn = findPolicyFunction(policies);
   const fixes: [RegExp, string][] = [
     [
       /does not have permissions set up to be called by/,

@@ -2,7 +2,7 @@
 
 import { sleep } from '../core/clock.ts';
 import { isTransient, messageOf } from '../core/errors.ts';
-import { capacityOf, type Group, type GroupInstance, isRetained } from '../core/group.ts';
+import { type Group, type GroupInstance, isRetained, totalCapacity } from '../core/group.ts';
 import { instanceArn } from '../core/names.ts';
 import { MINUTE } from '../core/timing.ts';
 import { type InstanceRecord, jobsOn } from '../fence/record.ts';
@@ -146,7 +146,7 @@ class Rollout {
     // A replacement counts once its worker is heard from, so a broken image stops the roll-out.
     const serving = staying.filter(({ phase }) => phase === 'in-service');
     const workerless = serving.filter(({ id }) => !force && !this.#ids.has(id) && isDrainInDoubt(describe(id)));
-    const missing = Math.max(0, group.desiredCapacity - capacityOf(serving) + capacityOf(workerless));
+    const missing = Math.max(0, group.desiredCapacity - totalCapacity(serving) + totalCapacity(workerless));
 
     const mayGo = (one: Replacement): boolean => (force ? one.state !== 'unreadable' : !isDrainInDoubt(one));
     // Instances that are drained already go first, and among the others the idle ones.

@@ -1,7 +1,7 @@
 // What `status` shows: the fleet by state and zone, against its desired capacity.
 
-import { capacityOf, functionOf } from '../core/group.ts';
-import { type InstanceRecord, labelsOf } from '../fence/record.ts';
+import { findPolicyFunction, totalCapacity } from '../core/group.ts';
+import { type InstanceRecord, mergedLabels } from '../fence/record.ts';
 import { fleetState, isFailing, isServing, type Member, surplusOf } from '../fleet/members.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
 import { STATES, type StatusState } from '../fleet/states.ts';
@@ -85,7 +85,7 @@ export function instanceStatus(member: Member): InstanceStatus {
     failingSince: member.failingSince,
     cause: (record?.claim ?? record?.cordon)?.cause,
     heldBy: Object.values(record?.holds ?? {}).map(({ client, source }) => client ?? source),
-    labels: record ? labelsOf(record) : {},
+    labels: record ? mergedLabels(record) : {},
   };
 }
 
@@ -112,11 +112,11 @@ export function summarize({ group, members, groupItem }: Snapshot, at: number): 
     group: group.name,
     at,
     desiredCapacity: group.desiredCapacity,
-    capacity: capacityOf(group.instances.filter(isServing)),
+    capacity: totalCapacity(group.instances.filter(isServing)),
     surplus,
     aboveSince: surplus > 0 ? groupItem.aboveSince : undefined,
     pausedAt: groupItem.pausedAt,
-    policy: functionOf(group.terminationPolicies),
+    policy: findPolicyFunction(group.terminationPolicies),
     suspendedProcesses: group.suspendedProcesses,
     protected: instances.filter((instance) => instance.protected).length,
     failing: members.filter(isFailing).length,

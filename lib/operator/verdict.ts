@@ -1,6 +1,6 @@
 // The parts of `explain` that do not come from the policy: lifecycle states, protection, suspensions and drains.
 
-import { functionOf, type Group, isRetained, isWaiting } from '../core/group.ts';
+import { findPolicyFunction, type Group, isRetained, isWaiting } from '../core/group.ts';
 import { liftsProtection } from '../fence/transitions.ts';
 import { adviceFor } from '../fleet/advice.ts';
 import { autoScalingCommand, resumeCommand, unprotectCommand } from '../fleet/aws-commands.ts';
@@ -82,7 +82,8 @@ export function inService(member: Member, group: Group, policy: Verdict): Verdic
     return { verdict: 'kept', reasons: [...blocking, ...(policy.verdict === 'kept' ? policy.reasons : []), ...also] };
   }
   const reasons = [...policy.reasons, ...also];
-  if (functionOf(group.terminationPolicies) || liftsProtection(member.record?.claim)) return { ...policy, reasons };
+  if (findPolicyFunction(group.terminationPolicies) || liftsProtection(member.record?.claim))
+    return { ...policy, reasons };
   const message = 'The group has no policy function, so Auto Scaling may pick this instance, busy or not.';
   const fix = 'Unless that is meant, as in shadow mode: idlefence attach';
   return { verdict: 'unguarded', reasons: [{ reason: 'no-policy', message, fix }, ...reasons] };

@@ -1,7 +1,7 @@
 // Decides whether one instance may be claimed or cordoned. Everything here is pure.
 import type { KeepReason } from '../core/reasons.ts';
 import { LONG_LEASE_MS, LONGEST_PASS_OVER_MS, SECOND } from '../core/timing.ts';
-import { type InstanceRecord, isHeld, isInService, labelsOf, type Reading } from '../fence/record.ts';
+import { type InstanceRecord, isHeld, isInService, mergedLabels, type Reading } from '../fence/record.ts';
 import { classify } from '../fence/state.ts';
 import { isIgnored, liftsProtection } from '../fence/transitions.ts';
 import { BY_CAUSE } from './causes.ts';
@@ -97,7 +97,7 @@ export function assess(id: string, reading: Reading, call: Call, now: number): A
   const { instanceType, launchedAt, idleSince = now } = record;
   function askRules(idleMs: number): RuleVerdict {
     if (settings.keep.length + settings.prefer.length === 0) return { kind: 'allowed', scores: [] };
-    const labels = Object.freeze(labelsOf(record));
+    const labels = Object.freeze(mergedLabels(record));
     const instance = Object.freeze({
       id,
       zone,

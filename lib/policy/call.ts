@@ -2,8 +2,8 @@
 import { setMaxListeners } from 'node:events';
 import type { AutoScalingScaleInResult } from 'aws-lambda';
 import type { Runtime } from '../core/clock.ts';
-import type { Store } from '../core/ports.ts';
 import type { ConfirmedClaim } from '../fence/claim.ts';
+import type { Store } from '../fence/ports.ts';
 import { isPaused, type Reading } from '../fence/record.ts';
 import type { TableServices } from '../fence/table.ts';
 import { type ClaimLimit, claimIdle, shortfall, stillWanted } from './claim-idle.ts';

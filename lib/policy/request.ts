@@ -1,6 +1,6 @@
 // Turns Auto Scaling's event into a request.
 import * as v from 'valibot';
-import { type Account, CAUSES, type Cause, type Market, marketOf } from '../core/names.ts';
+import { type Account, CAUSES, type Cause, type Market, toMarket } from '../core/names.ts';
 
 /** A zone and a purchase option: the unit in which Auto Scaling counts. */
 export interface Place {
@@ -103,7 +103,7 @@ export function parseRequest(input: unknown, ownAccountId?: string): ParsedEvent
   const known: Record<Market, Map<string, Place>> = { 'on-demand': new Map(), spot: new Map() };
   function sharedPlace(entry: { AvailabilityZone: string; InstanceMarketOption: string }): Place {
     const zone = entry.AvailabilityZone;
-    const market = marketOf(entry.InstanceMarketOption);
+    const market = toMarket(entry.InstanceMarketOption);
     if (!known[market].has(zone)) known[market].set(zone, { zone, market });
     return known[market].get(zone) as Place;
   }

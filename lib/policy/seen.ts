@@ -1,5 +1,5 @@
 // Reads instances into `call.seen`, and keeps that in step with what the call writes.
-import { instanceArn, instanceIdOf, ledgerKey } from '../core/names.ts';
+import { groupItemKey, instanceArn, instanceIdOf } from '../core/names.ts';
 import type { InstanceRecord, Reading } from '../fence/record.ts';
 import { type Assessment, assess, type Candidate } from './assess.ts';
 import { type Call, hasTimeToWrite } from './context.ts';
@@ -22,7 +22,7 @@ export async function readInstances(
 
 /** Reads the instances and returns the group's item, which shares their request so that `pause` costs no round trip. */
 export async function readWithGroupItem(call: Call, ids: readonly string[]): Promise<Reading> {
-  const key = ledgerKey(call.request.account, call.request.group);
+  const key = groupItemKey(call.request.account, call.request.group);
   return (await readInstances(call, ids, [key])).get(key) ?? UNPROCESSED;
 }
 

@@ -1,8 +1,8 @@
 import { inBatches } from '../core/batches.ts';
 import type { Group } from '../core/group.ts';
 import { instanceArn, instanceIdOf } from '../core/names.ts';
-import { READ_BATCH } from '../core/ports.ts';
 import { everyRange, type IndexRange, rangeAfter } from '../fence/index-keys.ts';
+import { READ_BATCH } from '../fence/ports.ts';
 import type { InstanceRecord } from '../fence/record.ts';
 import { WRITES_AT_ONCE } from '../fence/table.ts';
 import type { Step } from './step.ts';

@@ -1,5 +1,5 @@
 // An instance with no record counts as broken only if it was launched to run the worker, and has had time to start it.
-import { type Group, type GroupInstance, sourceKeyOf } from '../core/group.ts';
+import { type Group, type GroupInstance, launchSourceKey } from '../core/group.ts';
 import { HOUR, MINUTE, UNKNOWN_GRACE_MS } from '../core/timing.ts';
 import type { GroupItem } from '../fleet/group-item.ts';
 
@@ -30,7 +30,7 @@ export function withWorkerSources(
 
 /** This goes by the launch template. The launch time is reset when an instance is stopped and started, as in a warm pool. */
 export function launchedWithWorker(instance: GroupInstance, group: Group, { worker }: GroupItem): boolean {
-  const source = sourceKeyOf(instance);
+  const source = launchSourceKey(instance);
   return source !== undefined && (group.sources.includes(source) || worker?.sources.includes(source) === true);
 }
 

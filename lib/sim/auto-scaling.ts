@@ -8,11 +8,11 @@ import type { Fleet, InstanceSpec } from './auto-scaling/fleet.ts';
 import type { HookOptions, HookResult, LifecycleNotice } from './auto-scaling/hook.ts';
 import {
   type Bypass,
-  capacityOf,
   type Ec2State,
   type Instance,
   type LifecycleState,
   type Member,
+  totalCapacity,
 } from './auto-scaling/instance.ts';
 import { needFor } from './auto-scaling/needs.ts';
 import {
@@ -86,7 +86,7 @@ export class AutoScalingGroup {
 
   /** The capacity in service, in units of weight. */
   get inServiceCapacity(): number {
-    return capacityOf(this.inService);
+    return totalCapacity(this.inService);
   }
 
   get activities(): readonly Activity[] {
@@ -119,7 +119,7 @@ export class AutoScalingGroup {
   /** Adds running instances and raises the desired capacity to match: the way to start from a given fleet. */
   attach(specs: readonly InstanceSpec[]): Instance[] {
     const members = specs.map((spec) => this.#fleet.attach(spec));
-    this.#resizeBy(capacityOf(members));
+    this.#resizeBy(totalCapacity(members));
     return members;
   }
 

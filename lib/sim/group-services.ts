@@ -1,6 +1,6 @@
 // Gives the model of Auto Scaling the interfaces of the adapters in lib/aws. Every call counts towards the model's rate
 // limit.
-import { type Ec2, type GroupInstance, phaseOf, sourceKeyOf, wasActive } from '../core/group.ts';
+import { type Ec2, type GroupInstance, launchSourceKey, toPhase, wasActive } from '../core/group.ts';
 import { ALIAS, instanceArn } from '../core/names.ts';
 import { HOUR } from '../core/timing.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';
@@ -24,7 +24,7 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
     arn: instanceArn(account, id),
     zone,
     state,
-    phase: phaseOf(state),
+    phase: toPhase(state),
     weight,
     protected: protectedFromScaleIn,
     template: { id: TEMPLATE, version },
@@ -54,7 +54,7 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
           protectsNewInstances: newInstancesProtected,
           suspendedProcesses: [],
           templates: [TEMPLATE],
-          sources: [sourceKeyOf({ template: { id: TEMPLATE, version } }) ?? ''],
+          sources: [launchSourceKey({ template: { id: TEMPLATE, version } }) ?? ''],
           bootMs: 0,
           retainsAbandoned: group.terminationHook?.retainOnAbandon === true,
           hasWarmPool: warmPoolSize > 0,

@@ -1,6 +1,6 @@
 // What stands in for an account and a machine where a worker runs with neither.
 import type { Account } from '../core/names.ts';
-import type { Host } from '../core/ports.ts';
+import type { Host } from '../fence/ports.ts';
 import type { Hold, InstanceRecord, JobTimings } from '../fence/record.ts';
 
 export const SIMULATED_ACCOUNT: Account = { partition: 'aws', region: 'us-east-1', accountId: '000000000000' };

@@ -1,6 +1,7 @@
 import { type Runtime, sleep } from '../core/clock.ts';
-import type { Job, Queue, Store } from '../core/ports.ts';
+import type { Job, Queue } from '../core/ports.ts';
 import type { WorkerSettings } from '../core/settings.ts';
+import type { Store } from '../fence/ports.ts';
 import type { JobContext, JobHandler } from '../worker/queue/job.ts';
 import { switchableClock } from './auto-scaling/timers.ts';
 import type { Instance } from './auto-scaling.ts';

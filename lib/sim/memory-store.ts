@@ -1,6 +1,6 @@
 import { ServiceError } from '../core/errors.ts';
-import { type IndexPage, READ_BATCH, type Store } from '../core/ports.ts';
 import type { IndexRange } from '../fence/index-keys.ts';
+import { type IndexPage, READ_BATCH, type Store } from '../fence/ports.ts';
 import { type InstanceRecord, type Reading, readRecord } from '../fence/record.ts';
 
 /**

@@ -1,6 +1,7 @@
 import type { Runtime } from '../core/clock.ts';
-import type { LogEntry, Store } from '../core/ports.ts';
+import type { LogEntry } from '../core/ports.ts';
 import { PASS_MS, SECOND } from '../core/timing.ts';
+import type { Store } from '../fence/ports.ts';
 import { reconcile } from '../reconciler/pass.ts';
 import { type ReconcilerOptions, type ReconcilerSettings, readReconcilerSettings } from '../reconciler/settings.ts';
 import type { ReconcilerServices } from '../reconciler/step.ts';

@@ -1,8 +1,9 @@
 // Starts the shipped worker on fake services. The simulator, `idlefence/testing` and the tests all use this.
 
 import { instanceArn } from '../core/names.ts';
-import type { Host, Log, Metadata } from '../core/ports.ts';
+import type { Log, Metadata } from '../core/ports.ts';
 import { readWorkerSettings, type WorkerOptions, type WorkerSettings } from '../core/settings.ts';
+import type { Host } from '../fence/ports.ts';
 import type { Identity } from '../fence/record.ts';
 import type { JobHandler } from '../worker/queue/job.ts';
 import { type WorkerServices, work } from '../worker/work.ts';

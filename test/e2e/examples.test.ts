@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { isHeld, labelsOf } from '../../lib/fence/record.ts';
+import { isHeld, mergedLabels } from '../../lib/fence/record.ts';
 import { useCloud } from '../support/cloud.ts';
 import { CLI, eventually, startLambda, startNode, untilSound } from '../support/processes.ts';
 import { eventOf } from '../support/records.ts';
@@ -31,7 +31,7 @@ describe.concurrent('the render farm', () => {
     expect([answer.InstanceIDs, metrics.InstancesCordoned]).toEqual([[], 1]);
     await eventually(async () => !isHeld(await s.record('i-1')));
     expect((await untilSound(invoke, event)).answer.InstanceIDs).toEqual(['i-1']);
-    expect([labelsOf(await s.record('i-1')).scene, (await s.messages()).visible > 0]).toEqual(['harbour', true]);
+    expect([mergedLabels(await s.record('i-1')).scene, (await s.messages()).visible > 0]).toEqual(['harbour', true]);
   });
 });
 
@@ -43,7 +43,7 @@ test("a command's report file and labels reach rules that were chosen with no co
   const worker = startNode([CLI, 'run', '--labels', 'pool=gpu', '--', 'sh', '-c', script], env);
   await worker.logged('job-done');
   await eventually(async () => !isHeld(await s.record('i-1')));
-  expect({ ...labelsOf(await s.record('i-1')) }).toEqual({ pool: 'gpu', cache: 'warm' });
+  expect({ ...mergedLabels(await s.record('i-1')) }).toEqual({ pool: 'gpu', cache: 'warm' });
 
   const event = eventOf([{ id: 'i-1' }], 1);
   const withPolicy = (IDLEFENCE_POLICY) => startLambda({ ...s.environment(), IDLEFENCE_POLICY });

@@ -1,5 +1,6 @@
-import type { Host, SpotNotices } from '../../lib/core/ports.ts';
+import type { SpotNotices } from '../../lib/core/ports.ts';
 import { HOUR, SECOND } from '../../lib/core/timing.ts';
+import type { Host } from '../../lib/fence/ports.ts';
 import type { Instance } from '../../lib/sim/auto-scaling.ts';
 import type { RunningJob } from './jobs.ts';
 import type { PublishedState } from './published-state.ts';

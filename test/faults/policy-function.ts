@@ -1,8 +1,8 @@
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
 import { messageOf } from '../../lib/core/errors.ts';
 import type { Cause } from '../../lib/core/names.ts';
-import type { Store } from '../../lib/core/ports.ts';
 import { leaseMsFor, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import type { Store } from '../../lib/fence/ports.ts';
 import { answerEvent, DEADLINE_MS } from '../../lib/policy/call.ts';
 import type { PolicySettings } from '../../lib/policy/settings.ts';
 import { AWS_TIMINGS } from '../../lib/sim/auto-scaling.ts';

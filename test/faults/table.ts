@@ -1,7 +1,7 @@
 import { instanceIdOf } from '../../lib/core/names.ts';
-import type { IndexPage, Store } from '../../lib/core/ports.ts';
 import { SECOND } from '../../lib/core/timing.ts';
 import type { IndexRange } from '../../lib/fence/index-keys.ts';
+import type { IndexPage, Store } from '../../lib/fence/ports.ts';
 import type { InstanceRecord, Reading } from '../../lib/fence/record.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import type { World } from './world.ts';

@@ -1,7 +1,8 @@
 import { messageOf, SettingError } from '../../lib/core/errors.ts';
 import { instanceArn } from '../../lib/core/names.ts';
-import type { Host, LogEntry, Message, Queue, Store } from '../../lib/core/ports.ts';
+import type { LogEntry, Message, Queue } from '../../lib/core/ports.ts';
 import { MINUTE, SECOND, silenceMsFor } from '../../lib/core/timing.ts';
+import type { Host, Store } from '../../lib/fence/ports.ts';
 import type { InstanceRecord } from '../../lib/fence/record.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { wired } from '../../lib/sim/wire.ts';

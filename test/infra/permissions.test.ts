@@ -10,7 +10,7 @@ import { resourceServices } from '../../lib/aws/custom-resource.ts';
 import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
 import { iamRoles } from '../../lib/aws/iam-roles.ts';
 import { cloudFormationStacks, lambdaHandOver } from '../../lib/aws/stack-services.ts';
-import { accountOf, ledgerKey } from '../../lib/core/names.ts';
+import { accountOf, groupItemKey } from '../../lib/core/names.ts';
 import { onEmptyGroupEvent } from '../../lib/custom-resources/empty-group.ts';
 import { onServiceRoleEvent } from '../../lib/custom-resources/service-role.ts';
 import { withClaim } from '../../lib/fence/transitions.ts';
@@ -122,7 +122,7 @@ test.each([
 test('an instance cannot pause its group', async () => {
   const { guardedStore } = await sceneFor('InstanceRole', { 'ec2:SourceInstanceARN': arnOf('i-1') });
   const own = recordOf({ id: 'i-1' }, Date.now());
-  const ledger = { ...own, arn: ledgerKey(accountOf(own.arn), own.group), ledger: { pausedAt: 0 } };
+  const ledger = { ...own, arn: groupItemKey(accountOf(own.arn), own.group), ledger: { pausedAt: 0 } };
   expect(await guardedStore.swap(own)).toBe(true);
   await expect(guardedStore.swap(ledger)).rejects.toMatchObject({ fault: 'denied' });
 });

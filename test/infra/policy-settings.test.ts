@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { chooseStack } from '../../infra/app/choose-stack.ts';
 import * as cdk from '../../infra/index.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { withLabels } from '../../lib/fence/transitions.ts';
+import { withLabels } from '../../lib/fence/annotations.ts';
 import { KEEP_MAKERS, PREFER_MAKERS } from '../../lib/policy/rules/built-in.ts';
 import { POLICY_VARIABLE, readPolicySettings } from '../../lib/policy/settings.ts';
 import * as policy from '../../lib/policy.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { ledgerKey } from '../../lib/core/names.ts';
+import { groupItemKey } from '../../lib/core/names.ts';
 import { deploymentOf } from '../support/deployment.ts';
 import { allows, arnIn } from '../support/iam.ts';
 import { arnOf } from '../support/records.ts';
@@ -13,7 +13,12 @@ test("an instance may read and write its own record and jobs' markers, and no ot
       resource: arnIn('dynamodb', 'table/FenceTable'),
       context: { 'dynamodb:LeadingKeys': keys, 'ec2:SourceInstanceARN': arnOf('i-1') },
     });
-  const keys = [arnOf('i-1'), 'job:an-id', arnOf('i-2'), ledgerKey({ region: 'us-east-1', accountId: '1' }, 'workers')];
+  const keys = [
+    arnOf('i-1'),
+    'job:an-id',
+    arnOf('i-2'),
+    groupItemKey({ region: 'us-east-1', accountId: '1' }, 'workers'),
+  ];
   for (const action of ['BatchGetItem', 'PutItem']) {
     expect(keys.map((key) => may(action, key))).toEqual([true, true, false, false]);
   }

@@ -1,8 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { ledgerKey } from '../../lib/core/names.ts';
+import { groupItemKey } from '../../lib/core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import { withCordon } from '../../lib/fence/annotations.ts';
 import { everyRange } from '../../lib/fence/index-keys.ts';
-import { seal, withClaim, withCordon } from '../../lib/fence/transitions.ts';
+import { seal, withClaim } from '../../lib/fence/transitions.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { fleet, HOOK, staged } from '../support/reconciled-fleet.ts';
 import { many } from '../support/records.ts';
@@ -172,7 +173,7 @@ describe('a pause', () => {
   test('is in no index, and never expires', async () => {
     const s = steering(await staged([]));
     await s.pause();
-    expect(s.store.peek(ledgerKey(SIMULATED_ACCOUNT, 'workers'))).not.toHaveProperty('expiresAt');
+    expect(s.store.peek(groupItemKey(SIMULATED_ACCOUNT, 'workers'))).not.toHaveProperty('expiresAt');
     for (const range of everyRange('workers')) expect((await s.store.list(range, 10)).entries).toEqual([]);
   });
 });

@@ -2,7 +2,8 @@
 import { spawn } from 'node:child_process';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { seal, withClaim, withCordon } from '../../lib/fence/transitions.ts';
+import { withCordon } from '../../lib/fence/annotations.ts';
+import { seal, withClaim } from '../../lib/fence/transitions.ts';
 import { scan, signal } from '../../lib/host/process/proc.ts';
 import { useCloud } from './cloud.ts';
 import { CLI, eventually, ROOT, scratchFolder, watch } from './processes.ts';

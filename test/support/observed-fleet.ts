@@ -1,4 +1,4 @@
-import { ledgerKey } from '../../lib/core/names.ts';
+import { groupItemKey } from '../../lib/core/names.ts';
 import { placeholderRecord } from '../../lib/fence/transitions.ts';
 import { simulatedAutoScaling } from '../../lib/sim/group-services.ts';
 import { staged } from './reconciled-fleet.ts';
@@ -12,10 +12,10 @@ export async function observed(states, options) {
   return Object.assign(s, {
     observer: { clock: s.time.clock, random: s.time.random, autoScaling, store },
     described: async (changes) => ({ ...(await autoScaling.describe(name)), ...changes }),
-    damageLedger: () => s.store.swap({ arn: ledgerKey(account, name), revision: 'r', version: 2 }, undefined),
+    damageLedger: () => s.store.swap({ arn: groupItemKey(account, name), revision: 'r', version: 2 }, undefined),
     fail: (id, since) => s.edit(id, () => ({ failing: { w: { since, silentAt: Number.MAX_SAFE_INTEGER } } })),
     pause() {
-      const ledger = placeholderRecord({ arn: ledgerKey(account, name), group: name, zone: '' }, 0);
+      const ledger = placeholderRecord({ arn: groupItemKey(account, name), group: name, zone: '' }, 0);
       return s.store.swap({ ...ledger, revision: 'r', ledger: { pausedAt: 1 } }, undefined);
     },
   });

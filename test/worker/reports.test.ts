@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { readWorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
-import { labelsOf } from '../../lib/fence/record.ts';
+import { mergedLabels } from '../../lib/fence/record.ts';
 import { tryJob } from '../../lib/testing.ts';
 import { world } from '../support/world.ts';
 
@@ -32,10 +32,10 @@ test("each worker's labels are in the record, and leave with it", async () => {
   w.startWorker('i-1', { labels: 'pool = gpu, pinned,' });
   const leaver = w.startWorker('i-1', { labels: { url: 'a=b' } });
   await w.advance(1000);
-  expect({ ...labelsOf(w.record('i-1')) }).toEqual({ pool: 'gpu', pinned: '', url: 'a=b' });
+  expect({ ...mergedLabels(w.record('i-1')) }).toEqual({ pool: 'gpu', pinned: '', url: 'a=b' });
   leaver.drain();
   await w.advance(2 * MINUTE);
-  expect({ ...labelsOf(w.record('i-1')) }).toEqual({ pool: 'gpu', pinned: '' });
+  expect({ ...mergedLabels(w.record('i-1')) }).toEqual({ pool: 'gpu', pinned: '' });
   expect(() => readWorkerSettings({ table: 'abc', queueUrl: 'http://a/0/q', labels: 'a b' }, {})).toThrow('--labels');
 });
 

@@ -1,7 +1,7 @@
 // What this machine can prove about the processes behind a hold (rule 4).
 import { SettingError } from '../../core/errors.ts';
-import type { Host } from '../../core/ports.ts';
 import { SECOND } from '../../core/timing.ts';
+import type { Host } from '../../fence/ports.ts';
 import type { Hold, ProcessName } from '../../fence/record.ts';
 import { runPrefixFor } from '../../fence/recovery.ts';
 import { bootId, isProcUsable, isRunning, nameOf, pidNamespace, readStatus, UNKNOWN } from '../process/proc.ts';

@@ -1,5 +1,5 @@
 import { createServer } from 'node:http';
-import { ONE_CORE_MB } from '../../core/set-up.ts';
+import { ONE_CORE_MB } from '../../core/deployment.ts';
 import { type LocalServer, listen } from './emulators.ts';
 
 /** The server reads this object at each request, so a change to it shows at once. */

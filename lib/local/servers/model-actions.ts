@@ -1,6 +1,6 @@
 // The actions of the Auto Scaling and EC2 APIs for one group of the model, to be served by `startQueryServer`.
 import { ServiceError } from '../../core/errors.ts';
-import { functionOf, type GroupInstance, STATES_BATCH } from '../../core/group.ts';
+import { findPolicyFunction, type GroupInstance, STATES_BATCH } from '../../core/group.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { AutoScalingGroup } from '../../sim/auto-scaling.ts';
 import { simulatedAliasArn, simulatedAutoScaling } from '../../sim/group-services.ts';
@@ -120,7 +120,7 @@ export function modelActions(
       }),
     async UpdateAutoScalingGroup(input) {
       const policies = asList(input.TerminationPolicies);
-      const arn = functionOf(policies);
+      const arn = findPolicyFunction(policies);
       if (arn && arn !== simulatedAliasArn(model)) throw invalid(`${arn} does not exist.`);
       if (input.DesiredCapacity !== undefined) resize(input);
       const retain = input['InstanceLifecyclePolicy.RetentionTriggers.TerminateHookAbandon'] === 'retain';

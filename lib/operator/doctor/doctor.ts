@@ -1,9 +1,9 @@
 // Checks a live set-up. It only reads, and a check that cannot be made is a finding, never a pass.
 
+import type { AlarmFacts, Functions, TableFacts } from '../../core/deployment.ts';
 import { messageOf, ServiceError } from '../../core/errors.ts';
-import { functionOf, type Group } from '../../core/group.ts';
+import { findPolicyFunction, type Group } from '../../core/group.ts';
 import type { Queue, QueueFacts } from '../../core/ports.ts';
-import type { AlarmFacts, Functions, TableFacts } from '../../core/set-up.ts';
 import { describeSetting } from '../../core/settings.ts';
 import { UNKNOWN_GRACE_MS } from '../../core/timing.ts';
 import { markedRange } from '../../fence/index-keys.ts';
@@ -93,7 +93,7 @@ function longestSeenMs(records: readonly InstanceRecord[], now: number): number 
 export async function examine(group: Group, given: Expected, examiner: Examiner): Promise<Report> {
   const { autoScaling, functions, queue, store, clock } = examiner;
   const { table } = given;
-  const arn = functionOf(group.terminationPolicies) ?? given.aliasArn;
+  const arn = findPolicyFunction(group.terminationPolicies) ?? given.aliasArn;
   const reading = readSnapshot(dryRun(examiner), group);
   const snapshot = await reading.catch(() => undefined);
   const records = snapshot?.members.flatMap(({ record }) => record ?? []) ?? [];

@@ -1,8 +1,8 @@
 // The checks that `doctor` makes on the group and its instances.
 
 import { join } from 'shlex';
-import { capacityOf, functionOf, type Group, type ScalingActivity } from '../../core/group.ts';
-import { ledgerKey, TABLE } from '../../core/names.ts';
+import { findPolicyFunction, type Group, type ScalingActivity, totalCapacity } from '../../core/group.ts';
+import { groupItemKey, TABLE } from '../../core/names.ts';
 import { adviceFor, doubtAbout } from '../../fleet/advice.ts';
 import { autoScalingCommand, resumeCommand, unprotectCommand } from '../../fleet/aws-commands.ts';
 import { type Finding, fault, warning } from '../../fleet/findings.ts';
@@ -11,7 +11,7 @@ import type { Snapshot } from '../../fleet/snapshot.ts';
 import type { Expected } from './expected.ts';
 
 export function checkPolicy({ terminationPolicies }: Group, { policy, aliasArn }: Expected): Finding[] {
-  const arn = functionOf(terminationPolicies);
+  const arn = findPolicyFunction(terminationPolicies);
   const attach = `idlefence attach --alias-arn ${aliasArn ?? arn ?? 'ALIAS_ARN'}`;
   if (!arn) {
     const message = 'The group has no policy function, so a scale-in may pick a busy instance.';
@@ -55,7 +55,7 @@ export function checkFailing({ members }: Snapshot): Finding[] {
 
 /** The policy reads the group's item in every call, and returns no instance while it cannot. */
 export function checkGroupItem({ group, groupItemReading: reading }: Snapshot, table: string): Finding[] {
-  const key = ledgerKey(group.account, group.name);
+  const key = groupItemKey(group.account, group.name);
   if (reading.kind === 'found' || reading.kind === 'absent') return [];
   if (reading.kind === 'unprocessed') {
     return [fault('unchecked', `DynamoDB did not get to the item ${key}.`, 'Run the command again.')];
@@ -82,7 +82,7 @@ export function checkProtection(group: Group, { centralProtection }: Expected): 
   if (shielded.length > 0) {
     const ids = shielded.length > IDS_IN_A_COMMAND ? ['IDS'] : shielded.map(({ id }) => id);
     const fix = unprotectCommand(group.name, ids) + unless;
-    const blocks = surplusOf(group) > capacityOf(serving) - capacityOf(shielded);
+    const blocks = surplusOf(group) > totalCapacity(serving) - totalCapacity(shielded);
     findings.push(
       blocks
         ? fault('protection-blocks', 'Protection keeps the group above its desired capacity.', fix, shielded)

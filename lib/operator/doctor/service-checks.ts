@@ -1,15 +1,15 @@
 // The checks that `doctor` makes on the function, the table, the queue and the alarms.
 import ms from 'ms';
-import { messageOf } from '../../core/errors.ts';
-import { TABLE } from '../../core/names.ts';
-import type { QueueFacts } from '../../core/ports.ts';
 import {
   type AlarmFacts,
   type FunctionFacts,
   ONE_CORE_MB,
   type Statement,
   type TableFacts,
-} from '../../core/set-up.ts';
+} from '../../core/deployment.ts';
+import { messageOf } from '../../core/errors.ts';
+import { TABLE } from '../../core/names.ts';
+import type { QueueFacts } from '../../core/ports.ts';
 import { describeSetting } from '../../core/settings.ts';
 import { envName } from '../../core/spelling.ts';
 import { SECOND } from '../../core/timing.ts';

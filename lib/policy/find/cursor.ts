@@ -1,6 +1,5 @@
 // Reads the index for one call.
 import { instanceIdOf } from '../../core/names.ts';
-import { type IndexPage, READ_BATCH } from '../../core/ports.ts';
 import {
   type IndexPartition,
   type IndexRange,
@@ -11,6 +10,7 @@ import {
   rangeAfter,
   skipAhead,
 } from '../../fence/index-keys.ts';
+import { type IndexPage, READ_BATCH } from '../../fence/ports.ts';
 import { type Call, SEARCHING_SHARE } from '../context.ts';
 import { type Fault, toFault } from '../outcome.ts';
 import type { Place, Request } from '../request.ts';

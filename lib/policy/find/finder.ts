@@ -1,8 +1,8 @@
 // Says which instances are worth reading next. Its work follows the number wanted, not the size of the fleet.
 import { MARKETS, type Market } from '../../core/names.ts';
-import { READ_BATCH } from '../../core/ports.ts';
 import { ENDLESS_LEASE_MS } from '../../core/timing.ts';
 import { AFTER_DRAINS, type IndexRange, markedRange, rangeAfter } from '../../fence/index-keys.ts';
+import { READ_BATCH } from '../../fence/ports.ts';
 import { takesUnprotected } from '../assess.ts';
 import type { Call } from '../context.ts';
 import type { SearchScope } from '../decide.ts';

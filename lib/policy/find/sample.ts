@@ -1,5 +1,5 @@
 // Chooses which of a long list of suggested instances to read, when the index has no idle ones to name.
-import { READ_BATCH } from '../../core/ports.ts';
+import { READ_BATCH } from '../../fence/ports.ts';
 import type { Call } from '../context.ts';
 import { type Place, samePlace, totalWanted } from '../request.ts';
 

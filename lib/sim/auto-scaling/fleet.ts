@@ -3,13 +3,13 @@ import type { Market } from '../../core/names.ts';
 import { type GroupShape, Spread } from './balance.ts';
 import { Departures } from './departures.ts';
 import {
-  capacityOf,
   type Instance,
   type InstanceType,
   type LifecycleState,
   type Member,
   type TerminationReason,
   toTargetState,
+  totalCapacity,
 } from './instance.ts';
 import type { Activity, GroupOptions, Timings } from './options.ts';
 
@@ -75,7 +75,7 @@ export class Fleet implements GroupShape {
   /** Launches up to `target`, each time in the emptiest zone that can take it. */
   growTo(target: number, outgoing: readonly Instance[]): void {
     const active = this.inState('Pending', 'InService');
-    let capacity = capacityOf(active);
+    let capacity = totalCapacity(active);
     if (capacity >= target || this.launchesPaused) return;
     const leaving = new Set(outgoing);
     const all = new Spread(this, active);

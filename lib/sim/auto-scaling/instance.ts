@@ -1,6 +1,6 @@
 import type { Cause, Market } from '../../core/names.ts';
 
-export { capacityOf } from '../../core/group.ts';
+export { totalCapacity } from '../../core/group.ts';
 
 const TARGETS = {
   Pending: 'InService',

@@ -3,7 +3,7 @@ import type { Cause } from '../../core/names.ts';
 import { type Move, movesToBalance, overfull, Spread, takeFrom } from './balance.ts';
 import { oldestFirst } from './built-in-policies.ts';
 import type { Fleet } from './fleet.ts';
-import { capacityOf, type Instance } from './instance.ts';
+import { type Instance, totalCapacity } from './instance.ts';
 import type { PolicyQuestion } from './policy-call.ts';
 import { allowanceFor, type Replacement } from './replacement.ts';
 
@@ -42,7 +42,7 @@ function rebalancing(fleet: Fleet, candidates: readonly Instance[]): Need | unde
   if (moves.length === 0) return undefined;
   const planned = moves.map(({ from }) => from);
   const offered = overfull(currentSpread(fleet), candidates, planned);
-  const capacity = capacityOf(planned);
+  const capacity = totalCapacity(planned);
   return { cause: 'REBALANCE', capacity, candidates, planned, offered, overridesProtection: false, moves };
 }
 
@@ -59,7 +59,7 @@ export function computeNeeds(
     ? allowanceFor(fleet, replacement, now)
     : { target: fleet.desired, outgoing: [], spare: 0 };
   // A launch under way counts only once it is in service, which is why rebalancing ends in a separate scale-in.
-  const surplus = capacityOf(inService) - target;
+  const surplus = totalCapacity(inService) - target;
 
   function firstNeed(): Need | undefined {
     const scaleIn = surplus > 0 ? needFor(fleet, 'SCALE_IN', listed, surplus) : undefined;

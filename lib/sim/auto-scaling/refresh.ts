@@ -1,6 +1,6 @@
 import type { Clock } from '../../core/clock.ts';
 import type { Fleet } from './fleet.ts';
-import { capacityOf, type Member } from './instance.ts';
+import { type Member, totalCapacity } from './instance.ts';
 import type { RefreshPreferences, Timings } from './options.ts';
 import { type Replacement, warmAt } from './replacement.ts';
 
@@ -68,7 +68,7 @@ export class Refresh implements RefreshStatus {
     this.#wasWaiting = waiting;
 
     const warm = this.#fleet.inState('InService').filter((member) => warmAt(member, this.#preferences) <= now);
-    if (left === 0 && !waiting && capacityOf(warm) >= this.#fleet.desired) this.end('Successful');
+    if (left === 0 && !waiting && totalCapacity(warm) >= this.#fleet.desired) this.end('Successful');
     else if (now >= this.failsAt) this.end('Failed', `Out of time, with ${left} left to replace.`);
   }
 

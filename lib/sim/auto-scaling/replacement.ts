@@ -1,6 +1,6 @@
 // Instance refresh and maximum instance lifetime: both replace outdated instances within a healthy range.
 import type { Fleet } from './fleet.ts';
-import { capacityOf, type Instance } from './instance.ts';
+import { type Instance, totalCapacity } from './instance.ts';
 import type { HealthyRange } from './options.ts';
 
 export interface Replacement {
@@ -42,10 +42,10 @@ export function allowanceFor(fleet: Fleet, replacement: Replacement, now: number
 
   const old = new Set(outdated);
   const healthy = fleet.inState('InService').filter((member) => old.has(member) || warmAt(member, range) <= now);
-  const target = Math.min(most, desired + capacityOf(outgoing));
+  const target = Math.min(most, desired + totalCapacity(outgoing));
   if (replacement.waiting) {
-    const launched = capacityOf(fleet.inState('Pending', 'InService'));
+    const launched = totalCapacity(fleet.inState('Pending', 'InService'));
     return { outgoing, target: Math.min(target, Math.max(desired, launched)), spare: 0 };
   }
-  return { outgoing, target, spare: Math.min(capacityOf(outgoing), capacityOf(healthy) - least) };
+  return { outgoing, target, spare: Math.min(totalCapacity(outgoing), totalCapacity(healthy) - least) };
 }

@@ -1,9 +1,10 @@
 import { messageOf, ServiceError } from '../../core/errors.ts';
-import type { CopyNote, Job, Message, QueueFacts, Store } from '../../core/ports.ts';
+import type { CopyNote, Job, Message, QueueFacts } from '../../core/ports.ts';
 import { A_FEW_TIMES, retry } from '../../core/retry.ts';
 import type { WorkerSettings } from '../../core/settings.ts';
 import { HOUR, MINUTE } from '../../core/timing.ts';
 import { changeMarker, markerKey } from '../../fence/job-marker.ts';
+import type { Store } from '../../fence/ports.ts';
 import { type JobMarker, MARKER_PREFIX } from '../../fence/record.ts';
 import { Delivery, type DeliveryServices, isLastAttempt, type Receive } from './delivery.ts';
 import { MarkedRun } from './marked-run.ts';
