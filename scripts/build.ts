@@ -69,7 +69,7 @@ await Promise.all([
   buildWorker(),
   build({
     ...standalone,
-    entryPoints: ['lib/cli/main.ts'],
+    entryPoints: { idlefence: 'lib/cli/main.ts' },
     outdir: 'dist/instance',
     plugins: [...standalone.plugins, withoutEmulators],
   }),
