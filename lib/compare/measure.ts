@@ -37,6 +37,10 @@ export interface Figures extends Pick<History, 'usage' | 'refresh'> {
   /** Jobs that were started again although an earlier run was still going, or had finished. */
   readonly runTwice: number;
   readonly lostMs: number;
+  /** Instance time within the time that is measured, launches included. */
+  readonly billedMs: number;
+  /** The time of the runs that were not killed, divided by an instance's slots. The rest of `billedMs` is waste. */
+  readonly workMs: number;
   readonly surplusMs: number;
   readonly floorMs: number;
   readonly meanWaitMs: number;
@@ -104,6 +108,8 @@ export function measure(history: History): Figures {
   const firstStarts = new Map(runs.toReversed().map((run) => [run.job, run.from]));
   const waits = arrivals.flatMap(({ at }, job) => (at < from ? [] : (firstStarts.get(job) ?? to) - at));
 
+  const measuredMs = (span: Span): number => Math.max(0, Math.min(span.to, to) - Math.max(span.from, from));
+
   const drops = desired.filter(({ capacity }, index) => capacity < (desired[index - 1]?.capacity ?? 0));
   const met = levels.filter((level) => level.billed <= level.desired);
   const tookMs = drops.map(({ at }) => (met.find((level) => level.from >= at)?.from ?? to) - at);
@@ -114,6 +120,8 @@ export function measure(history: History): Figures {
     killed: killed.length,
     runTwice: countRunTwice(runs),
     lostMs: sum(killed, (run) => run.to - run.from),
+    billedMs: sum(history.instances, measuredMs),
+    workMs: sum(runs, (run) => (run.killed ? 0 : measuredMs(run))) / workload.slots,
     surplusMs: surplusInstanceMs(levels),
     floorMs: unavoidableSurplusMs(history),
     meanWaitMs: mean(waits) ?? 0,

@@ -21,6 +21,9 @@ export interface Result {
   /** Jobs that were started again although an earlier run was still going, or had finished. */
   readonly jobsRunTwice: number;
   readonly workLostHours: number;
+  readonly billedInstanceHours: number;
+  /** The jobs' time divided by an instance's slots. The rest of `billedInstanceHours` is waste. */
+  readonly workInstanceHours: number;
   readonly surplusInstanceHours: number;
   readonly queueWaitSeconds: number;
   readonly queueWaitP99Seconds: number;
@@ -72,6 +75,8 @@ function summarizeSeeds(scenario: string, strategy: StrategyName, trials: readon
     jobsKilled: sum(trials, ({ killed }) => killed),
     jobsRunTwice: sum(trials, ({ runTwice }) => runTwice),
     workLostHours: meanOver(({ lostMs }) => lostMs, HOUR) ?? 0,
+    billedInstanceHours: meanOver(({ billedMs }) => billedMs, HOUR) ?? 0,
+    workInstanceHours: meanOver(({ workMs }) => workMs, HOUR) ?? 0,
     surplusInstanceHours: meanOver(({ surplusMs }) => surplusMs, HOUR) ?? 0,
     queueWaitSeconds: meanOver(({ meanWaitMs }) => meanWaitMs, SECOND) ?? 0,
     queueWaitP99Seconds: meanOver(({ p99WaitMs }) => p99WaitMs, SECOND) ?? 0,

@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import { durationSchema } from '../core/duration.ts';
 import { SettingError } from '../core/errors.ts';
 import { HOUR, MINUTE } from '../core/timing.ts';
-import type { HealthyRange } from '../sim/auto-scaling/options.ts';
+import { AWS_TIMINGS, type HealthyRange } from '../sim/auto-scaling/options.ts';
 
 /** The limits of a scenario. `jobHours` is the longest `jobTimeout` that a worker accepts. */
 export const LIMITS = { instances: 2000, slots: 1000, jobs: 1_000_000, days: 31, instanceDays: 5000, jobHours: 336 };
@@ -21,6 +21,8 @@ export interface RandomJobs {
   readonly perHour: number;
   /** How far the rate of arrivals moves from its mean in a day, as a share of it. */
   readonly dailySwing: number;
+  /** Jobs arrive together, in batches whose size is drawn evenly from this range. */
+  readonly batch: { readonly min: number; readonly max: number };
 }
 
 export interface Step {
@@ -34,14 +36,26 @@ export interface FollowLoad {
   readonly max: number;
 }
 
+/** Every strategy sizes its own fleet, between `min` and `max` instances. */
+export interface Scaling {
+  /** How long a job may wait on average. */
+  readonly targetWaitMs: number;
+  readonly min: number;
+  readonly max: number;
+}
+
 export interface Scenario {
   readonly name: string;
-  /** The size of the initial fleet. The default is what the load asks for. */
+  /** The size of the initial fleet. The default is what the load asks for, or with `scaling` its minimum. */
   readonly instances?: number;
   readonly zones: number;
   readonly slots: number;
   readonly jobs: RandomJobs | Arrival[];
+  /** With `scaling`, this has no steps. */
   readonly desired: Step[] | FollowLoad;
+  readonly scaling?: Scaling;
+  /** The time from a launch until the instance takes jobs. It is billed. */
+  readonly launchMs: number;
   /** An instance refresh, which begins when the warm-up ends. */
   readonly refresh?: HealthyRange;
   readonly warmUpMs: number;
@@ -61,17 +75,25 @@ const fields = <Entries extends v.ObjectEntries>(entries: Entries) =>
 
 const time = durationSchema('0s', `${LIMITS.days}d`);
 const capacity = whole(0, LIMITS.instances);
+const jobLength = durationSchema('100ms', `${LIMITS.jobHours}h`);
 const randomJobs = fields({
-  length: durationSchema('100ms', `${LIMITS.jobHours}h`),
+  length: v.optional(jobLength),
+  median: v.optional(jobLength),
   sigma: v.optional(between(0, 2), 0),
   perHour: v.optional(between(0.001, LIMITS.jobs)),
   busySlots: v.optional(between(0.001, LIMITS.jobs)),
   dailySwing: v.optional(between(0, 1), 0),
+  batch: v.optional(fields({ min: v.optional(whole(1, 10_000), 1), max: whole(1, 10_000) }), { max: 1 }),
 });
 const steps = v.pipe(v.array(fields({ at: time, capacity })), v.maxLength(10_000, 'must have at most 10000 steps'));
 const followLoad = fields({
   utilisation: v.optional(between(0.05, 1), 0.8),
   min: v.optional(whole(1, LIMITS.instances), 1),
+  max: v.optional(whole(1, LIMITS.instances), LIMITS.instances),
+});
+const scaling = fields({
+  targetWait: durationSchema('1s', '24h'),
+  min: v.optional(capacity, 0),
   max: v.optional(whole(1, LIMITS.instances), LIMITS.instances),
 });
 const range = fields({
@@ -88,6 +110,8 @@ const schema = fields({
   desired: v.optional(
     v.lazy((given) => (Array.isArray(given) ? steps : typeof given === 'object' ? followLoad : capacity)),
   ),
+  scaling: v.optional(scaling),
+  launchTime: v.optional(durationSchema('1s', '1h')),
   refresh: v.optional(range),
   warmUp: v.optional(time),
   duration: v.optional(durationSchema('1m', `${LIMITS.days}d`)),
@@ -111,13 +135,16 @@ export async function readScenario(
   function refuse(problem: string): never {
     throw new SettingError(`${source}: ${problem}`);
   }
-  function randomFrom({ length, perHour, busySlots, ...rest }: v.InferOutput<typeof randomJobs>): RandomJobs {
+  function randomFrom({ length, median, perHour, busySlots, ...rest }: v.InferOutput<typeof randomJobs>): RandomJobs {
     if ((perHour === undefined) === (busySlots === undefined)) refuse('jobs needs one of perHour and busySlots.');
-    return { ...rest, meanMs: length, perHour: perHour ?? ((busySlots ?? 0) * HOUR) / length };
+    if ((length === undefined) === (median === undefined)) refuse('jobs needs one of length and median.');
+    if (rest.batch.min > rest.batch.max) refuse('jobs.batch.min is above jobs.batch.max.');
+    const meanMs = length ?? (median ?? 0) * Math.exp(rest.sigma ** 2 / 2);
+    return { ...rest, meanMs, perHour: perHour ?? ((busySlots ?? 0) * HOUR) / meanMs };
   }
   const result = v.safeParse(schema, given, { abortEarly: true });
   if (!result.success) refuse(describe(result.issues[0]));
-  const { name = source, warmUp, duration, ...file } = result.output;
+  const { name = source, warmUp, duration, launchTime, scaling: sizing, ...file } = result.output;
   const jobs = typeof file.jobs === 'string' ? await readJobs(file.jobs) : randomFrom(file.jobs);
 
   // The default warm-up lets nearly all of the first jobs end, so that the fleet is in its steady state.
@@ -132,9 +159,18 @@ export async function readScenario(
     refuse(`That is about ${Math.round(jobs.perHour * hours)} jobs, and the limit is ${LIMITS.jobs}.`);
   }
 
+  const common = { ...file, name, jobs, warmUpMs, durationMs, launchMs: launchTime ?? AWS_TIMINGS.launchMs };
+  if (sizing) {
+    const { targetWait, min, max } = sizing;
+    if (file.desired !== undefined || file.refresh) refuse('scaling cannot be combined with desired or refresh.');
+    if (min > max) refuse('scaling.min is above scaling.max.');
+    const { instances = min } = file;
+    if (instances < min || instances > max) refuse('instances is not between scaling.min and scaling.max.');
+    return { ...common, instances, desired: [], scaling: { targetWaitMs: targetWait, min, max } };
+  }
+
   const wanted = file.desired ?? (file.refresh && file.instances ? [] : v.parse(followLoad, {}));
   const plan = typeof wanted === 'number' ? [{ at: 0, capacity: wanted }] : wanted;
-  const common = { ...file, name, jobs, warmUpMs, durationMs };
   if (!Array.isArray(plan)) {
     if (plan.min > plan.max) refuse('desired.min is above desired.max.');
     return { ...common, desired: plan };

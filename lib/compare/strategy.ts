@@ -4,7 +4,9 @@ import type { PolicySettings } from '../policy/settings.ts';
 import type { RefreshPreferences } from '../sim/auto-scaling/options.ts';
 import type { AutoScalingGroup, GroupOptions, Instance } from '../sim/auto-scaling.ts';
 import type { SimulatedRun } from '../sim/machine.ts';
+import type { MemoryQueue } from '../sim/memory-queue.ts';
 import type { Network } from './network.ts';
+import type { Scaling } from './scenario.ts';
 
 export const STRATEGY_TITLES = {
   default: 'Default policy',
@@ -26,6 +28,11 @@ export interface StrategyContext {
   readonly rules: PolicySettings;
   /** A strategy's workers add an entry here each time that they start a job. */
   readonly runs: SimulatedRun[];
+  /** When this is given, nothing else sets the desired capacity: the strategy must size its own fleet. */
+  readonly scaling?: Scaling;
+  /** The queue of jobs, for reading its depth. Pass each read through `network.call`, so that it is delayed and billed. */
+  readonly queue: MemoryQueue;
+  /** The group does not exist until the strategy has been made. */
   group(): AutoScalingGroup;
 }
 
@@ -33,6 +40,8 @@ export interface StrategyContext {
 export interface Strategy {
   readonly group?: Pick<GroupOptions, 'policy' | 'terminationHook'>;
   readonly refresh?: RefreshPreferences;
+  /** Called once, when the group exists and before the first job arrives. */
+  start?(): void;
   boot(instance: Instance, queue: Queue): { switchOff(): void };
   /** Called when the desired capacity has changed or a refresh has begun. Only the oracle uses it. */
   onChange?(refreshing: boolean): void;

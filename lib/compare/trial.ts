@@ -50,13 +50,15 @@ export async function runTrial(
   const workload = drawWorkload(scenario, seed);
   const { arrivals, desired, from, to } = workload;
   const [{ capacity: instances }, ...changes] = desired;
-  const { slots } = scenario;
+  const { slots, scaling, launchMs } = scenario;
   const { clock, advance } = virtualTime();
   const runtimeFor = (use: Parameters<typeof randomStream>[1]) => ({ clock, random: randomStream(seed, use) });
   const zero = clock.now() + START_UP_MS;
   const at = (time: number, action: () => void): void => void clock.after(zero + time - clock.now(), action);
 
   const runs: SimulatedRun[] = [];
+  const queueRuntime = runtimeFor('queue');
+  const shared = new MemoryQueue(queueRuntime);
   const network = new Network(runtimeFor('network'), name === 'oracle');
   const strategy = STRATEGIES[name]({
     runtime: runtimeFor('strategy'),
@@ -64,12 +66,13 @@ export async function runTrial(
     slots,
     rules,
     runs,
+    scaling,
+    queue: shared,
     group: () => group,
   });
 
-  const queueRuntime = runtimeFor('queue');
-  const shared = new MemoryQueue(queueRuntime);
-  const until = scenario.refresh ? from : (changes[0]?.at ?? to);
+  // A fleet that sizes itself shares one queue from the start.
+  const until = scaling ? 0 : scenario.refresh ? from : (changes[0]?.at ?? to);
   const warmUpQueues = range(instances).map(() => new WarmUpQueue(queueRuntime, shared, START_UP_MS + until));
 
   const fleetRuntime = runtimeFor('fleet');
@@ -80,6 +83,7 @@ export async function runTrial(
     name: 'simulated',
     account: SIMULATED_ACCOUNT,
     zones,
+    timings: { launchMs },
     onLaunch(instance) {
       const warmUpQueue = warmUpQueues[lives.size];
       const life: { machine?: { switchOff(): void } } = {};
@@ -103,6 +107,8 @@ export async function runTrial(
       launchedAt: clock.now() - Math.ceil((1 + 23 * fleetRuntime.random.fraction()) * HOUR),
     })),
   );
+
+  strategy.start?.();
 
   const placements = placeJobs(arrivals, { instances, slots, until }, randomStream(seed, 'placement'));
   void (async () => {

@@ -1,6 +1,6 @@
 // The jobs and the desired capacity of one seed. They are drawn before a trial, so every strategy gets the same.
 import { bisectRight, max, range, sum } from 'd3-array';
-import { randomExponential, randomLogNormal } from 'd3-random';
+import { randomExponential, randomInt, randomLogNormal } from 'd3-random';
 import TinyQueue from 'tinyqueue';
 import type { Random } from '../core/clock.ts';
 import { SettingError } from '../core/errors.ts';
@@ -10,6 +10,8 @@ import { type Arrival, type FollowLoad, LIMITS, type RandomJobs, type Scenario, 
 
 export interface Workload {
   readonly arrivals: readonly Arrival[];
+  /** The jobs that an instance runs at once. */
+  readonly slots: number;
   /** The first step is the size of the initial fleet, and each later one is a change. */
   readonly desired: readonly [Step, ...Step[]];
   /** `from` and `to` bound the time that is measured. */
@@ -30,15 +32,20 @@ export const randomStream = (seed: number, use: (typeof STREAMS)[number]): Rando
 export const logNormalLengths = (meanMs: number, sigma: number, random: Random): (() => number) =>
   randomLogNormal.source(random.fraction)(Math.log(meanMs) - sigma ** 2 / 2, sigma);
 
-/** Draws Poisson arrivals, at a rate that follows a daily cycle and peaks six hours after `from`. */
-function draw({ meanMs, sigma, perHour, dailySwing }: RandomJobs, from: number, to: number, random: Random): Arrival[] {
-  const gap = randomExponential.source(random.fraction)((perHour * (1 + dailySwing)) / HOUR);
+/** Draws Poisson arrivals of batches, at a rate that follows a daily cycle and peaks six hours after `from`. */
+function draw(jobs: RandomJobs, from: number, to: number, random: Random): Arrival[] {
+  const { meanMs, sigma, perHour, dailySwing, batch } = jobs;
+  const batchesPerHour = perHour / ((batch.min + batch.max) / 2);
+  const gap = randomExponential.source(random.fraction)((batchesPerHour * (1 + dailySwing)) / HOUR);
+  const size = batch.min < batch.max ? randomInt.source(random.fraction)(batch.min, batch.max + 1) : () => batch.min;
   const length = logNormalLengths(meanMs, sigma, random);
   const arrivals: Arrival[] = [];
   for (let at = gap(); at < to; at += gap()) {
     const rate = 1 + dailySwing * Math.sin((2 * Math.PI * (at - from)) / DAY);
     if (random.fraction() * (1 + dailySwing) >= rate) continue;
-    arrivals.push({ at: Math.floor(at), lengthMs: Math.min(Math.round(length()) || 1, LIMITS.jobHours * HOUR) });
+    for (let left = size(); left > 0; left--) {
+      arrivals.push({ at: Math.floor(at), lengthMs: Math.min(Math.round(length()) || 1, LIMITS.jobHours * HOUR) });
+    }
   }
   return arrivals;
 }
@@ -75,12 +82,18 @@ export function drawWorkload(scenario: Scenario, seed: number): Workload {
   const steps = Array.isArray(scenario.desired) ? scenario.desired : follow(scenario.desired, scenario, arrivals, to);
   const first = { at: 0, capacity: instances ?? steps[0]?.capacity ?? 1 };
   const changes = steps.filter(({ capacity }, index) => capacity !== (steps[index - 1] ?? first).capacity);
-  return { arrivals, desired: [first, ...changes], from, to };
+  return { arrivals, slots: scenario.slots, desired: [first, ...changes], from, to };
 }
 
 /** Returns the size of a scenario in instance-days, and throws if that is over the limit. */
 export function checkedInstanceDays(scenario: Scenario, seed: number): number {
-  const { desired, to } = drawWorkload(scenario, seed);
+  const workload = drawWorkload(scenario, seed);
+  const { arrivals, to } = workload;
+  const { scaling } = scenario;
+  // The size of a fleet that scales itself is not known beforehand, so it is taken to be what the jobs need.
+  const desired = scaling
+    ? follow({ ...scaling, utilisation: 1 }, { ...scenario, warmUpMs: 0 }, arrivals, to)
+    : workload.desired;
   const days = sum(desired, ({ at, capacity }, index) => capacity * ((desired[index + 1]?.at ?? to) - at)) / DAY;
   if (days <= LIMITS.instanceDays) return days;
   throw new SettingError(
