@@ -14,9 +14,12 @@ export const withEmulators: Plugin = {
     // The emulators use these only to store data on disk, which we never ask for. `level` is a native module, and
     // Node 22 prints a warning when node:sqlite is loaded.
     replaceImports(bundler, /^(level|node:sqlite)$/, 'module.exports = {};');
-    // dynalite computes the names of its actions' files. esbuild finds them only if the names have an extension.
     bundler.onLoad({ filter: /[\\/]dynalite[\\/]index\.js$/ }, ({ path }) => ({
-      contents: readFileSync(path, 'utf8').replaceAll("/' + action)", "/' + action + '.js')"),
+      contents: readFileSync(path, 'utf8')
+        // dynalite computes the names of its actions' files. esbuild finds them only if the names have an extension.
+        .replaceAll("/' + action)", "/' + action + '.js')")
+        // Node prints a deprecation warning for `url.parse` in any file outside node_modules.
+        .replace('url.parse(req.url, true).query', "require('node:querystring').parse(req.url.split('?')[1])"),
     }));
   },
 };

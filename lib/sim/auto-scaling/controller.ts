@@ -11,7 +11,7 @@ import { buildEvent, callWithRetries } from './policy-call.ts';
 import type { Refresh } from './refresh.ts';
 import { type Replacement, warmAt } from './replacement.ts';
 
-/** A maximum instance lifetime can be longer than `setTimeout` allows, so a long wait is made in steps. */
+/** A maximum instance lifetime can be longer than Node's timers allow, so a long wait is made in steps. */
 const LONGEST_SLEEP_MS = 24 * HOUR;
 const DECLINED = 'Could not terminate instances due to unactionable response from custom termination policy.';
 const NONE_RETURNED = 'No terminable instances returned from the Lambda function';
