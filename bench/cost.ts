@@ -6,8 +6,8 @@ import { logNormalLengths } from '../lib/compare/workload.ts';
 import { HOUR, MINUTE, SECOND } from '../lib/core/timing.ts';
 import type { InstanceRecord } from '../lib/fence/record.ts';
 import { AutoScalingGroup } from '../lib/sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
-import { Machine } from '../lib/sim/machine.ts';
+import { SIMULATED_ACCOUNT } from '../lib/sim/fakes.ts';
+import { SimulatedMachine } from '../lib/sim/machine.ts';
 import { MemoryQueue } from '../lib/sim/memory-queue.ts';
 import { MemoryStore } from '../lib/sim/memory-store.ts';
 import { virtualTime } from '../lib/sim/virtual-time.ts';
@@ -52,7 +52,7 @@ async function dollarsAMonth(slots: number, meanMs: number, load: number): Promi
   const group = new AutoScalingGroup(runtime, { name: GROUP, account: SIMULATED_ACCOUNT, zones: ZONES });
   const settings = simulatedSettings({ concurrency: slots });
   for (const instance of group.attach([{ zone: ZONES[0] ?? '' }])) {
-    new Machine(instance, { runtime, store, queue, settings, runs: [] });
+    new SimulatedMachine(instance, { runtime, store, queue, settings, runs: [] });
   }
   const spanMs = Math.min(Math.max(2 * HOUR, 500 * meanMs), 100 * HOUR);
   await runtime.advance(spanMs);

@@ -4,7 +4,7 @@ import { DynamoDB } from '@aws-sdk/client-dynamodb';
 import { marshall } from '@aws-sdk/util-dynamodb';
 import type { AutoScalingScaleInEvent } from 'aws-lambda';
 import pLimit from 'p-limit';
-import { SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../lib/sim/fakes.ts';
 import type { Harness } from './harness.ts';
 import { type FleetMember, GROUP, hex, makeRecord, ZONES } from './records.ts';
 

@@ -4,7 +4,7 @@ import { FLEET_METRICS } from '../lib/core/names.ts';
 import { modelActions } from '../lib/local/servers/model-actions.ts';
 import { perform, startQueryServer } from '../lib/local/servers/query-server.ts';
 import { AutoScalingGroup } from '../lib/sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../lib/sim/fakes.ts';
 import { virtualTime } from '../lib/sim/virtual-time.ts';
 import { makeFleet } from './fleets.ts';
 import {

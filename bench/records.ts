@@ -2,7 +2,7 @@ import { instanceArn } from '../lib/core/names.ts';
 import { HOUR, MINUTE } from '../lib/core/timing.ts';
 import type { InstanceRecord } from '../lib/fence/record.ts';
 import { heartbeat, seal, withHold } from '../lib/fence/transitions.ts';
-import { imaginaryHold, SIMULATED_ACCOUNT } from '../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT, simulatedHold } from '../lib/sim/fakes.ts';
 import { seededRandom } from '../lib/sim/virtual-time.ts';
 
 export interface FleetMember {
@@ -29,6 +29,6 @@ export function makeRecord({ id, zone }: FleetMember, state: 'idle' | 'busy' | '
     state === 'dead' ? 0 : HOUR,
   );
   const outlook = { starts: [Math.round(now - 3 * HOUR * random.fraction())], lengthsMs: [3 * HOUR] };
-  const hold = imaginaryHold(record, outlook);
+  const hold = simulatedHold(record, outlook);
   return seal(state === 'busy' ? withHold(record, hex(), hold) : record, hex(), at);
 }

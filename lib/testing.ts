@@ -1,4 +1,5 @@
-// Unit tests for rules and job handlers. Both run the shipped code, on services in memory.
+// `idlefence/testing` helps users to unit-test their policy's rules and their job handlers. It runs the shipped code,
+// on services in memory.
 import * as v from 'valibot';
 import { systemRuntime } from './aws/runtime.ts';
 import { type Duration, durationSchema } from './core/duration.ts';
@@ -14,7 +15,7 @@ import type { InstanceRecord } from './fence/record.ts';
 import { heartbeat, seal, withHold } from './fence/transitions.ts';
 import { answerEvent } from './policy/call.ts';
 import { type PolicyOptions, readPolicySettings } from './policy/settings.ts';
-import { imaginaryHold, SIMULATED_ACCOUNT } from './sim/imaginary.ts';
+import { SIMULATED_ACCOUNT, simulatedHold } from './sim/fakes.ts';
 import { MemoryQueue } from './sim/memory-queue.ts';
 import { MemoryStore } from './sim/memory-store.ts';
 import { simulatedSettings, startSimulatedWorker } from './sim/worker.ts';
@@ -24,7 +25,7 @@ import { parseReport, type Report } from './worker/report.ts';
 
 export interface TestInstance {
   readonly id: string;
-  /** It is running a job that has this long to go. @default idle */
+  /** Makes the instance busy, with a job that has this long to go. @default idle */
   readonly busyFor?: Duration;
   /** @default '10m' */
   readonly idleFor?: Duration;
@@ -40,7 +41,7 @@ export interface TestInstance {
 }
 
 export interface TestRequest {
-  /** Auto Scaling suggests them all. */
+  /** The instances of the group. Auto Scaling suggests them all. */
   readonly instances: readonly TestInstance[];
   /** The capacity asked for, in the first instance's zone and purchase option. @default 1 */
   readonly wanted?: number;
@@ -51,7 +52,7 @@ export interface TestRequest {
 }
 
 export interface PolicyResult {
-  /** The answer, sorted. */
+  /** The ids that the policy answered with, sorted. */
   readonly returned: string[];
   readonly cordoned: string[];
   /** For each instance, the reason that the log line would give. */
@@ -61,9 +62,9 @@ export interface PolicyResult {
 }
 
 const GROUP = 'test';
-const placeOf = ({ zone = 'us-east-1a', market = 'on-demand' }: Partial<TestInstance>) => ({ zone, market });
+const placement = ({ zone = 'us-east-1a', market = 'on-demand' }: Partial<TestInstance>) => ({ zone, market });
 
-function recordOf(instance: TestInstance, now: number): InstanceRecord {
+function makeRecord(instance: TestInstance, now: number): InstanceRecord {
   const { id, labels = {}, instanceType = 'm7g.large' } = instance;
   function read(field: 'busyFor' | 'idleFor' | 'age', fallback: Duration): number {
     const result = v.safeParse(durationSchema('0s', '10y'), instance[field] ?? fallback);
@@ -72,11 +73,11 @@ function recordOf(instance: TestInstance, now: number): InstanceRecord {
   }
   const checked = v.safeParse(labelsSchema(labelValue), labels);
   if (!checked.success) throw new SettingError(`The labels of ${id} ${checked.issues[0].message}.`);
-  const identity = { ...placeOf(instance), arn: instanceArn(SIMULATED_ACCOUNT, id), group: GROUP, instanceType };
-  const beaten = heartbeat(undefined, { ...identity, launchedAt: now - read('age', '1h') }, now, HOUR);
-  const record = { ...withLabels(beaten, 'worker', labels), idleSince: now - read('idleFor', '10m') };
+  const identity = { ...placement(instance), arn: instanceArn(SIMULATED_ACCOUNT, id), group: GROUP, instanceType };
+  const started = heartbeat(undefined, { ...identity, launchedAt: now - read('age', '1h') }, now, HOUR);
+  const record = { ...withLabels(started, 'worker', labels), idleSince: now - read('idleFor', '10m') };
   const outlook = { starts: [], endsAt: now + read('busyFor', '0s'), lengthsMs: [] };
-  const hold = imaginaryHold(record, outlook);
+  const hold = simulatedHold(record, outlook);
   return seal(
     instance.busyFor === undefined ? record : withHold(record, 'worker', hold),
     systemRuntime.random.id(),
@@ -89,7 +90,7 @@ export async function tryPolicy(options: PolicyOptions, asked: TestRequest): Pro
   const { instances, wanted = 1, cause = 'SCALE_IN' } = asked;
   const now = asked.now?.getTime() ?? Date.now();
   const placed = (instance: Partial<TestInstance>) => {
-    const { zone, market } = placeOf(instance);
+    const { zone, market } = placement(instance);
     return { AvailabilityZone: zone, InstanceMarketOption: market };
   };
   const { partition, region, accountId } = SIMULATED_ACCOUNT;
@@ -103,7 +104,7 @@ export async function tryPolicy(options: PolicyOptions, asked: TestRequest): Pro
 
   const store = new MemoryStore();
   for (const instance of instances) {
-    if (!(await store.swap(recordOf(instance, now), undefined)))
+    if (!(await store.swap(makeRecord(instance, now), undefined)))
       throw new SettingError(`${instance.id} is given twice.`);
   }
   const runtime = { ...systemRuntime, clock: { ...systemRuntime.clock, now: () => now } };
@@ -121,7 +122,7 @@ export async function tryPolicy(options: PolicyOptions, asked: TestRequest): Pro
 }
 
 export interface TestRun {
-  /** The worker's setting, in real time. */
+  /** The worker's `jobTimeout`, which passes in real time. */
   readonly jobTimeout?: Duration;
   /** Aborts the job, as a second Ctrl-C would. */
   readonly signal?: AbortSignal;
@@ -148,16 +149,16 @@ export async function tryJob(handle: JobHandler, given: string | Partial<Job>, r
     run.signal?.addEventListener('abort', worker.abort, { once: true });
     if (run.signal?.aborted) worker.abort();
     const report = (made: Report): void => void result.reports.push(made);
-    const board = new JobNotices();
-    board.post(run.notice);
+    const notices = new JobNotices();
+    notices.post(run.notice);
     function handOver(): void {
-      handedOver = Boolean(board.latest);
+      handedOver = Boolean(notices.latest);
       context.handOver();
     }
     try {
       await handle(
         { ...job, ...(typeof given === 'string' ? { body: given } : given) },
-        { ...context, ...board.context, report, handOver },
+        { ...context, ...notices.context, report, handOver },
       );
     } catch (error) {
       result.error = error;
@@ -168,7 +169,7 @@ export async function tryJob(handle: JobHandler, given: string | Partial<Job>, r
   const worker = startSimulatedWorker({
     services: { ...systemRuntime, queue, store: new MemoryStore() },
     settings: simulatedSettings({ jobTimeout: run.jobTimeout }),
-    identity: recordOf({ id: 'i-test' }, Date.now()),
+    identity: makeRecord({ id: 'i-test' }, Date.now()),
     handle: watched,
   });
   await worker.done;

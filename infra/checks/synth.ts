@@ -1,10 +1,18 @@
 // Helpers for checks at synth: they refuse or warn, and show what the template will say.
-import { Annotations, CfnResource, Stack } from 'aws-cdk-lib';
+import { Annotations, CfnResource, type Duration, Stack } from 'aws-cdk-lib';
 import type { IConstruct } from 'constructs';
 import { SettingError } from '../../lib/core/errors.ts';
 
 export function refuse(scope: IConstruct, problem: string): never {
   throw new SettingError(`${scope.node.path}: ${problem}`);
+}
+
+/** Returns the milliseconds of the prop `name`, and refuses one that is not known until deployment. */
+export function durationMs(scope: IConstruct, name: string, duration: Duration): number {
+  if (typeof duration?.toMilliseconds !== 'function' || duration.isUnresolved()) {
+    refuse(scope, `${name} must be a Duration that is known at synth, such as Duration.minutes(5).`);
+  }
+  return duration.toMilliseconds();
 }
 
 /** Runs one of the worker's own checks, and says which construct it was about. */

@@ -6,8 +6,7 @@ import type { ITopic } from 'aws-cdk-lib/aws-sns';
 import type { Construct } from 'constructs';
 import { readSetting } from '../../lib/core/settings.ts';
 import { HOUR, hookCapMs, MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../../lib/core/timing.ts';
-import { checked, refuse } from '../checks/synth.ts';
-import { millisecondsOf } from '../worker-install/start-script.ts';
+import { checked, durationMs, refuse } from '../checks/synth.ts';
 
 export interface TerminationHookProps {
   /** How long an instance waits with no word from the reconciler, from 5 minutes to 2 hours. @default 30 minutes */
@@ -61,9 +60,9 @@ const LONGEST_JOB_MS = 48 * HOUR;
 const DEFAULT_TIMEOUT_MS = 30 * MINUTE;
 
 function readLongestJob(scope: Construct, longestJob: Duration | undefined, jobTimeout: Duration | undefined): number {
-  const limitMs = jobTimeout && Math.min(millisecondsOf(scope, 'worker.jobTimeout', jobTimeout), LONGEST_JOB_MS);
+  const limitMs = jobTimeout && Math.min(durationMs(scope, 'worker.jobTimeout', jobTimeout), LONGEST_JOB_MS);
   if (longestJob === undefined) return limitMs ?? DEFAULT_JOB_MS;
-  const givenMs = millisecondsOf(scope, 'longestJob', longestJob);
+  const givenMs = durationMs(scope, 'longestJob', longestJob);
   if (givenMs > LONGEST_JOB_MS) refuse(scope, 'longestJob can be 48 hours at most.');
   if (givenMs < (limitMs ?? 0)) {
     refuse(scope, 'longestJob is shorter than worker.jobTimeout. Raise it, or leave it out.');
@@ -76,7 +75,7 @@ function readHook(
   { timeout, retainOnAbandon = true }: TerminationHookProps,
   jobMs: number,
 ): Safeguards['hook'] {
-  const timeoutMs = timeout ? millisecondsOf(scope, 'terminationHook.timeout', timeout) : DEFAULT_TIMEOUT_MS;
+  const timeoutMs = timeout ? durationMs(scope, 'terminationHook.timeout', timeout) : DEFAULT_TIMEOUT_MS;
   if (timeoutMs < SHORTEST_HOOK_TIMEOUT_MS || timeoutMs > 2 * HOUR || timeoutMs % SECOND !== 0) {
     refuse(scope, 'terminationHook.timeout must be whole seconds, from 5 minutes to 2 hours.');
   }
@@ -93,7 +92,7 @@ function readHook(
 function readGiveUpAfter(scope: Construct, given: GuardProps['giveUpAfter']): string | undefined {
   if (given === undefined) return undefined;
   if (given === false) return 'never';
-  const duration = `${millisecondsOf(scope, 'giveUpAfter', given) / SECOND}s`;
+  const duration = `${durationMs(scope, 'giveUpAfter', given) / SECOND}s`;
   checked(scope, () => readSetting('giveUpAfter', duration, {}));
   return duration;
 }

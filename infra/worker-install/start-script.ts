@@ -4,19 +4,12 @@ import { quote } from 'shlex';
 import { readSetting, settingNames } from '../../lib/core/settings.ts';
 import { WORKER_SETTINGS } from '../../lib/core/settings-table.ts';
 import { envName } from '../../lib/core/spelling.ts';
-import { checked, refuse } from '../checks/synth.ts';
+import { checked, durationMs, refuse } from '../checks/synth.ts';
 import type { SettingProps, WorkerProps } from './worker-props.ts';
 
 type Setting = keyof SettingProps;
 
 const SETTING_PROPS = settingNames(WORKER_SETTINGS).filter((name) => 'prop' in WORKER_SETTINGS[name]);
-
-export function millisecondsOf(scope: Construct, name: string, duration: Duration): number {
-  if (typeof duration?.toMilliseconds !== 'function' || duration.isUnresolved()) {
-    refuse(scope, `${name} must be a Duration that is known at synth, such as Duration.minutes(5).`);
-  }
-  return duration.toMilliseconds();
-}
 
 function labelsText(scope: Construct, given: unknown): string {
   const labels = checked(scope, () => readSetting('labels', given, {})) ?? {};
@@ -30,7 +23,7 @@ function labelsText(scope: Construct, given: unknown): string {
 
 function textOf(scope: Construct, name: Setting, value: unknown): string {
   if (WORKER_SETTINGS[name].placeholder === 'duration')
-    return `${millisecondsOf(scope, `worker.${name}`, value as Duration) / 1000}s`;
+    return `${durationMs(scope, `worker.${name}`, value as Duration) / 1000}s`;
   return name === 'labels' ? labelsText(scope, value) : `${value}`;
 }
 

@@ -7,8 +7,8 @@ import {
 import type { AlarmFacts } from '../core/deployment.ts';
 import { METRICS } from '../core/names.ts';
 import { MINUTE } from '../core/timing.ts';
+import { call } from './call.ts';
 import { connections } from './connections.ts';
-import { call } from './faults.ts';
 
 function watches(alarm: MetricAlarm, group: string): boolean {
   return [alarm, ...(alarm.Metrics ?? []).map(({ MetricStat }) => MetricStat?.Metric)].some(

@@ -17,8 +17,8 @@ import { type Group, type GroupInstance, launchSourceKey, type ScalingActivity, 
 import { type Account, accountOf, instanceArn } from '../core/names.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';
+import { call } from './call.ts';
 import { connections } from './connections.ts';
-import { call } from './faults.ts';
 import { hookAndProtectionCalls, on } from './hook-and-protection.ts';
 
 /** A group comes with all its instances in one reply, which for 30,000 is some 15 MB. */

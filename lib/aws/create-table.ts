@@ -14,8 +14,8 @@ import { SettingError } from '../core/errors.ts';
 import { TABLE } from '../core/names.ts';
 import { describeSetting } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
+import { call, doneUnless } from './call.ts';
 import { connections } from './connections.ts';
-import { call, doneUnless } from './faults.ts';
 
 export interface TableOutcome {
   readonly table: string;

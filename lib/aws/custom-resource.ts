@@ -1,6 +1,6 @@
 import { SECOND } from '../core/timing.ts';
 import type { ResourceServices } from '../custom-resources/response.ts';
-import { call } from './faults.ts';
+import { call } from './call.ts';
 import { systemRuntime } from './runtime.ts';
 import { lambdaTelemetry } from './telemetry.ts';
 

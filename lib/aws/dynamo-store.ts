@@ -12,8 +12,8 @@ import { messageOf } from '../core/errors.ts';
 import { TABLE } from '../core/names.ts';
 import type { Store } from '../fence/ports.ts';
 import { type Reading, readRecord } from '../fence/record.ts';
+import { call, doneUnless } from './call.ts';
 import { connections } from './connections.ts';
-import { call, doneUnless } from './faults.ts';
 
 type Item = Record<string, AttributeValue>;
 

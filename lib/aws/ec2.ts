@@ -1,8 +1,8 @@
 import { EC2Client, type EC2ClientConfig, type Instance, paginateDescribeInstances } from '@aws-sdk/client-ec2';
 import type { Ec2 } from '../core/group.ts';
 import { SECOND } from '../core/timing.ts';
+import { call } from './call.ts';
 import { connections } from './connections.ts';
-import { call } from './faults.ts';
 
 const TIMEOUT_MS = 20 * SECOND;
 

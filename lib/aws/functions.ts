@@ -3,8 +3,8 @@ import * as v from 'valibot';
 import type { Functions } from '../core/deployment.ts';
 import { ServiceError } from '../core/errors.ts';
 import { SECOND } from '../core/timing.ts';
+import { call, errorName } from './call.ts';
 import { connections } from './connections.ts';
-import { call, errorName } from './faults.ts';
 
 const TIMEOUT_MS = 15 * SECOND;
 

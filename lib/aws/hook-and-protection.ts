@@ -7,7 +7,7 @@ import {
   SetInstanceProtectionCommand,
 } from '@aws-sdk/client-auto-scaling';
 import { wasActive } from '../core/group.ts';
-import { call } from './faults.ts';
+import { call } from './call.ts';
 
 /** Names a call for its error message. */
 export const on = (action: string, name: string): string => `autoscaling:${action} on group ${name}`;

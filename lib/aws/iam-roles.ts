@@ -1,8 +1,8 @@
 import { CreateServiceLinkedRoleCommand, GetRoleCommand, IAMClient } from '@aws-sdk/client-iam';
 import type { Roles } from '../custom-resources/service-role.ts';
+import { call, doneUnless } from './call.ts';
 import { connections } from './connections.ts';
 import { REQUEST_TIMEOUT_MS } from './custom-resource.ts';
-import { call, doneUnless } from './faults.ts';
 
 export function iamRoles(): Roles {
   const client = new IAMClient(connections());

@@ -7,7 +7,7 @@ import { instanceArn, type Market, toMarket } from '../core/names.ts';
 import type { Metadata, SpotNotices } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
 import type { Identity } from '../fence/record.ts';
-import { call } from './faults.ts';
+import { call } from './call.ts';
 import { lookup } from './lookup.ts';
 
 const TIMEOUT_MS = 2 * SECOND;

@@ -12,9 +12,9 @@ import { ServiceError, wholeMessageOf } from '../core/errors.ts';
 import { queueNameIn } from '../core/names.ts';
 import type { Job, Queue } from '../core/ports.ts';
 import { SECOND } from '../core/timing.ts';
+import { call, errorName } from './call.ts';
 import { connections } from './connections.ts';
 import { readNote, withNoteInAttribute, withNoteInTraceHeader } from './copy-note.ts';
-import { call, errorName } from './faults.ts';
 import { endpointProviderFor, parseQueueHost } from './queue-endpoint.ts';
 import { parseReceivedMessages, toSqsMessage } from './sqs-messages.ts';
 

@@ -10,9 +10,9 @@ import { GetFunctionConfigurationCommand, InvokeCommand, LambdaClient } from '@a
 import type { EmptyGroupEvent } from '../custom-resources/empty-group.ts';
 import type { Stacks } from '../custom-resources/stacks.ts';
 import type { UpdateCheckServices } from '../custom-resources/update-check.ts';
+import { call } from './call.ts';
 import { connections } from './connections.ts';
 import { REQUEST_TIMEOUT_MS } from './custom-resource.ts';
-import { call } from './faults.ts';
 
 export function cloudFormationStacks(): Stacks {
   const client = new CloudFormationClient(connections());

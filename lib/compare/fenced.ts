@@ -2,7 +2,7 @@
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
 import type { Store } from '../fence/ports.ts';
 import { answerEvent } from '../policy/call.ts';
-import { Machine } from '../sim/machine.ts';
+import { SimulatedMachine } from '../sim/machine.ts';
 import { MemoryStore } from '../sim/memory-store.ts';
 import { simulatedSettings } from '../sim/worker.ts';
 import type { Network } from './network.ts';
@@ -46,6 +46,6 @@ export function fenced({ runtime, network, slots, rules, runs }: StrategyContext
   }
   return {
     group: { policy: (event) => network.call('lambda', () => policy(event)) },
-    boot: (instance, queue) => new Machine(instance, { runtime, store, queue, settings, runs }),
+    boot: (instance, queue) => new SimulatedMachine(instance, { runtime, store, queue, settings, runs }),
   };
 }

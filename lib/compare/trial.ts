@@ -5,7 +5,7 @@ import { HOUR, SECOND } from '../core/timing.ts';
 import type { PolicySettings } from '../policy/settings.ts';
 import type { RefreshStatus } from '../sim/auto-scaling/refresh.ts';
 import { AutoScalingGroup, type Instance } from '../sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../sim/fakes.ts';
 import type { SimulatedRun } from '../sim/machine.ts';
 import { MemoryQueue } from '../sim/memory-queue.ts';
 import { virtualTime } from '../sim/virtual-time.ts';

@@ -7,7 +7,7 @@ import { SECOND } from '../core/timing.ts';
 import type { CustomPolicy, Timings } from '../sim/auto-scaling.ts';
 import { type Cloud, startCloud } from './cloud.ts';
 import { LOCAL_TABLE, loopbackEnvironment } from './environment.ts';
-import { type InstanceView, type LocalFleet, startFleet, type Totals } from './fleet.ts';
+import { type LocalFleet, type LocalInstance, startFleet, type Totals } from './fleet.ts';
 import { type Invocation, LocalLambda } from './lambda.ts';
 
 const SMALL = 2;
@@ -30,7 +30,7 @@ export type SideName = 'idlefence' | 'default';
 
 export interface SideView {
   readonly name: SideName;
-  readonly instances: readonly InstanceView[];
+  readonly instances: readonly LocalInstance[];
   readonly totals: Totals;
   /** What has happened so far, oldest first. */
   readonly notes: readonly string[];

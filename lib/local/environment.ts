@@ -1,4 +1,4 @@
-import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../sim/fakes.ts';
 
 /**
  * Nothing listens on the discard port, so a call to a service that is not emulated fails without leaving this machine.

@@ -3,7 +3,7 @@ import { type Random, sleep } from '../core/clock.ts';
 import { instanceArn, instanceIdOf } from '../core/names.ts';
 import type { InstanceRecord } from '../fence/record.ts';
 import { AutoScalingGroup, type GroupOptions } from '../sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../sim/fakes.ts';
 import type { Cloud, LocalQueue } from './cloud.ts';
 import { LOCAL_REGION, LOCAL_TABLE } from './environment.ts';
 import { isFinished, type JobRun, jobBody, LocalMachine } from './machine.ts';
@@ -19,7 +19,7 @@ export interface FleetOptions extends Pick<GroupOptions, 'name' | 'policy' | 'ti
   readonly random?: Random;
 }
 
-export interface InstanceView {
+export interface LocalInstance {
   readonly id: string;
   readonly zone: string;
   readonly state: 'launching' | 'idle' | 'busy' | 'cordoned' | 'claimed' | 'terminated';
@@ -106,17 +106,17 @@ export class LocalFleet {
     return readings.flatMap((reading) => (reading.kind === 'found' ? [reading.record] : []));
   }
 
-  async view(): Promise<InstanceView[]> {
+  async view(): Promise<LocalInstance[]> {
     const records = await this.records([...this.#machines.keys()]);
     const byId = new Map(records.map((record) => [instanceIdOf(record.arn), record]));
-    const booted = this.machines.map(({ facts: { id, zone }, state, runs }): InstanceView => {
+    const booted = this.machines.map(({ facts: { id, zone }, state, runs }): LocalInstance => {
       const run = runs.findLast((each) => !isFinished(each));
       if (state !== 'up') return { id, zone, run, state: state === 'off' ? 'terminated' : 'launching' };
       const { claim, cordon } = byId.get(id) ?? {};
       return { id, zone, run, state: cordon ? 'cordoned' : run ? 'busy' : claim ? 'claimed' : 'idle' };
     });
     const pending = this.group.instances.filter(({ state }) => state === 'Pending');
-    return [...booted, ...pending.map(({ id, zone }): InstanceView => ({ id, zone, state: 'launching' }))];
+    return [...booted, ...pending.map(({ id, zone }): LocalInstance => ({ id, zone, state: 'launching' }))];
   }
 
   async totals(): Promise<Totals> {

@@ -12,7 +12,7 @@ import { type Cloud, startCloud } from './cloud.ts';
 import { type Bridge, routeContainersTo } from './containers.ts';
 import { type FencedFleet, startFencedFleet } from './control-plane.ts';
 import { type Endpoints, LOCAL_GROUP, LOCAL_TABLE, loopbackSettings } from './environment.ts';
-import { type InstanceView, type LocalFleet, ZONES } from './fleet.ts';
+import { type LocalFleet, type LocalInstance, ZONES } from './fleet.ts';
 import { EVENT_FILES, FILES, type FleetFolder, takeFolder } from './fleet-folder.ts';
 import { type InstanceFacts, startMetadata } from './servers/metadata-server.ts';
 
@@ -32,14 +32,14 @@ export interface StandingOptions {
   readonly claimMs: number;
   readonly signal: AbortSignal;
   onReady(facts: StandingFacts): void;
-  onView(instances: readonly InstanceView[]): void;
+  onView(instances: readonly LocalInstance[]): void;
 }
 
 export interface StandingFacts {
   readonly group: string;
   readonly table: string;
   readonly endpoints: Cloud['endpoints'] & FencedFleet['endpoints'];
-  readonly instances: readonly Omit<InstanceView, 'run'>[];
+  readonly instances: readonly Omit<LocalInstance, 'run'>[];
   /** The path of the event file for each cause. */
   readonly events: Readonly<Record<Cause, string>>;
   readonly stateFile: string;

@@ -5,7 +5,7 @@ import { getBorderCharacters, table } from 'table';
 import { printable } from '../core/text.ts';
 import { SECOND } from '../core/timing.ts';
 import type { DemoResult, SideName, SideResult, SideView } from './demo.ts';
-import type { InstanceView } from './fleet.ts';
+import type { LocalInstance } from './fleet.ts';
 
 export interface DemoView {
   show(sides: readonly SideView[], elapsedMs: number): void;
@@ -28,13 +28,13 @@ export function columns(rows: readonly (readonly string[])[]): string {
   return table(rows, { ...layout, drawHorizontalLine: () => false }).replace(/\s+$/gm, '');
 }
 
-export function describeState({ state, run }: InstanceView): string {
+export function describeState({ state, run }: LocalInstance): string {
   if (!run) return state;
   return state === 'terminated' ? `terminated, KILLED ${run.job}` : `${state} with ${run.job}`;
 }
 
 /** Gives a line for each instance whose state is not what it was at the last call. */
-export function stateChanges(): (instances: readonly InstanceView[]) => string[] {
+export function stateChanges(): (instances: readonly LocalInstance[]) => string[] {
   const last = new Map<string, string>();
   return (instances) =>
     instances.flatMap((instance) => {
@@ -61,7 +61,7 @@ export function plainView(write: (line: string) => void): DemoView {
   };
 }
 
-function liveRow(instance: InstanceView): string {
+function liveRow(instance: LocalInstance): string {
   const { id, zone, state, run } = instance;
   const bar = run ? ` ${'█'.repeat(run.secondsDone)}${'░'.repeat(run.seconds - run.secondsDone)}` : '';
   const colour = run && state === 'terminated' ? 'red' : COLOURS[state];

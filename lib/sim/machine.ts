@@ -17,7 +17,7 @@ export interface SimulatedRun {
   end?: { readonly how: 'finished' | 'aborted' | 'killed'; readonly at: number };
 }
 
-export interface MachineParts {
+export interface MachineOptions {
   readonly runtime: Runtime;
   readonly store: Store;
   readonly queue: Queue;
@@ -31,12 +31,12 @@ const sleepForBody: SimulatedHandler = ({ body }, { clock, signal }) => sleep(cl
 const never = (): Promise<never> => new Promise(() => {});
 
 /** A simulated instance that runs the shipped worker, and records each run of a job. */
-export class Machine {
+export class SimulatedMachine {
   readonly running = new Set<SimulatedRun>();
   readonly #clock: ReturnType<typeof switchableClock>;
   #on = true;
 
-  constructor(instance: Instance, { runtime, store, queue, settings, handle = sleepForBody, runs }: MachineParts) {
+  constructor(instance: Instance, { runtime, store, queue, settings, handle = sleepForBody, runs }: MachineOptions) {
     const clock = switchableClock(runtime.clock);
     this.#clock = clock;
     const { random } = runtime;

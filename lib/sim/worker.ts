@@ -8,7 +8,7 @@ import type { Identity } from '../fence/record.ts';
 import type { JobHandler } from '../worker/queue/job.ts';
 import { type WorkerServices, work } from '../worker/work.ts';
 import type { Instance } from './auto-scaling.ts';
-import { IMAGINARY_HOST, SIMULATED_ACCOUNT } from './imaginary.ts';
+import { SIMULATED_ACCOUNT, SIMULATED_HOST } from './fakes.ts';
 
 interface Defaults {
   readonly host: Host;
@@ -17,7 +17,7 @@ interface Defaults {
 }
 
 /** The instance stays in service, other processes on it seem to be running, and nothing is logged. */
-const DEFAULTS: Defaults = { host: IMAGINARY_HOST, metadata: { targetState: async () => 'InService' }, log() {} };
+const DEFAULTS: Defaults = { host: SIMULATED_HOST, metadata: { targetState: async () => 'InService' }, log() {} };
 
 /** The conditional type applies `Omit` to each kind of worker's services: with a table, and with protection. */
 type WithDefaults<Services> = Services extends object ? Omit<Services, keyof Defaults> & Partial<Defaults> : never;

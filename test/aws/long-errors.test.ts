@@ -1,6 +1,6 @@
 import { createServer } from 'node:http';
 import { expect, onTestFinished, test } from 'vitest';
-import { call } from '../../lib/aws/faults.ts';
+import { call } from '../../lib/aws/call.ts';
 import { selfProtection } from '../../lib/aws/self-protection.ts';
 import { messageOf } from '../../lib/core/errors.ts';
 import { listen } from '../../lib/local/servers/emulators.ts';

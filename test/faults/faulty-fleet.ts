@@ -1,5 +1,5 @@
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { FaultyMachine } from './faulty-machine.ts';
 import { PolicyFunction } from './policy-function.ts';
 import { PublishedState } from './published-state.ts';

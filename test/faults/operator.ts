@@ -1,7 +1,7 @@
 // The person on call, who acts only on an alarm, and only where the docs say that idlefence cannot help itself.
 import { instanceArn } from '../../lib/core/names.ts';
 import { toMember } from '../../lib/fleet/members.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import type { Alarms } from './alarms.ts';
 import type { FaultyFleet } from './faulty-fleet.ts';
 

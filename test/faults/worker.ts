@@ -4,7 +4,7 @@ import type { LogEntry, Message, Queue } from '../../lib/core/ports.ts';
 import { MINUTE, SECOND, silenceMsFor } from '../../lib/core/timing.ts';
 import type { Host, Store } from '../../lib/fence/ports.ts';
 import type { InstanceRecord } from '../../lib/fence/record.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { wired } from '../../lib/sim/wire.ts';
 import { type SimulatedWorker, simulatedIdentity, startSimulatedWorker } from '../../lib/sim/worker.ts';
 import type { FaultyMachine } from './faulty-machine.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { ClientHolds, MOST_HOLDS } from '../../lib/fence/client-holds.ts';
-import { IMAGINARY_HOST } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_HOST } from '../../lib/sim/fakes.ts';
 import { withHoldKeeper } from '../../lib/worker/work.ts';
 import { holdOf, identityOf } from '../support/records.ts';
 import { down, world } from '../support/world.ts';
@@ -11,7 +11,7 @@ const INSTANCE = [{ id: 'i-1' }];
 /** An agent's part in the record. `gone` has the pids of the clients that have ended. */
 async function startAgent(w, gone = new Set(), cleanUp) {
   const agent = { store: w.tapStore(), stop: Promise.withResolvers() };
-  const host = { ...IMAGINARY_HOST, examine: (_, { pid }) => (gone.has(pid) ? 'ended' : (agent.finding ?? 'running')) };
+  const host = { ...SIMULATED_HOST, examine: (_, { pid }) => (gone.has(pid) ? 'ended' : (agent.finding ?? 'running')) };
   const metadata = { targetState: async () => agent.targetState ?? 'InService' };
   const services = { ...w, store: agent.store, host, cleanUp, log() {}, metadata };
   const options = {

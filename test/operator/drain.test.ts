@@ -4,7 +4,7 @@ import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { withCordon } from '../../lib/fence/annotations.ts';
 import { everyRange } from '../../lib/fence/index-keys.ts';
 import { seal, withClaim } from '../../lib/fence/transitions.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { fleet, HOOK, staged } from '../support/reconciled-fleet.ts';
 import { many } from '../support/records.ts';
 import { A, B, scene } from '../support/scene.ts';

@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
 import { HOOK } from '../support/reconciled-fleet.ts';
 import { GROUP } from '../support/records.ts';

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { DynamoDB } from '@aws-sdk/client-dynamodb';
 import { type Message, SQS } from '@aws-sdk/client-sqs';
-import { errorName } from '../../lib/aws/faults.ts';
+import { errorName } from '../../lib/aws/call.ts';
 import { readSelf } from '../../lib/aws/instance-metadata.ts';
 import { instanceIdOf, TABLE } from '../../lib/core/names.ts';
 import type { Report } from './report.ts';

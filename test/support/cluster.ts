@@ -12,8 +12,8 @@ import {
   type Instance,
   type TerminationReason,
 } from '../../lib/sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
-import { Machine, type SimulatedHandler, type SimulatedRun } from '../../lib/sim/machine.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
+import { type SimulatedHandler, SimulatedMachine, type SimulatedRun } from '../../lib/sim/machine.ts';
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { type VirtualTime, virtualTime } from '../../lib/sim/virtual-time.ts';
@@ -45,7 +45,7 @@ export class Cluster {
   readonly group: AutoScalingGroup;
   readonly queue: MemoryQueue;
   readonly store = new MemoryStore();
-  readonly machines = new Map<string, Machine>();
+  readonly machines = new Map<string, SimulatedMachine>();
   /** The ground truth: every start of a job, and what became of it. */
   readonly runs: SimulatedRun[] = [];
   readonly terminations: Termination[] = [];
@@ -72,7 +72,7 @@ export class Cluster {
       onLaunch: (instance) => {
         this.machines.set(
           instance.id,
-          new Machine(instance, { runtime: this.time, store, queue, settings, handle, runs }),
+          new SimulatedMachine(instance, { runtime: this.time, store, queue, settings, handle, runs }),
         );
       },
       onTerminate: (instance, reason) => {

@@ -2,7 +2,7 @@ import { instanceArn } from '../../lib/core/names.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
 import { seal } from '../../lib/fence/transitions.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';

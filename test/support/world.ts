@@ -3,7 +3,7 @@ import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { answerEvent } from '../../lib/policy/call.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
-import { IMAGINARY_HOST } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_HOST } from '../../lib/sim/fakes.ts';
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
@@ -82,7 +82,7 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
       queue: worker.sqs,
       metadata: { targetState: () => worker.targetState(), spot: async () => worker.spot },
       host: {
-        ...IMAGINARY_HOST,
+        ...SIMULATED_HOST,
         describe: () => ({ boot: 'boot', pidNamespace: 'ns', pid: 7, processGroups: [] }),
         ...host,
       },

@@ -5,7 +5,7 @@ import { sleep } from '../../lib/core/clock.ts';
 import { readWorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { ProtectionHoldKeeper } from '../../lib/worker/self-protection.ts';
 import { denied, down, world } from '../support/world.ts';
 

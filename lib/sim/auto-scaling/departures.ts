@@ -1,7 +1,7 @@
 import type { Runtime } from '../../core/clock.ts';
 import type { Market } from '../../core/names.ts';
 import { HOUR } from '../../core/timing.ts';
-import { type LifecycleNotice, TerminationHook } from './hook.ts';
+import { HookActions, type LifecycleNotice } from './hook.ts';
 import type { Ec2State, Member, TerminationReason } from './instance.ts';
 import type { GroupOptions, Timings } from './options.ts';
 
@@ -35,7 +35,7 @@ interface DepartureServices extends Runtime {
  * warm pool.
  */
 export class Departures {
-  readonly hook: TerminationHook;
+  readonly hook: HookActions;
   readonly listeners: ((notice: LifecycleNotice) => void)[] = [];
   readonly #parts: DepartureServices;
   readonly #pool = new Set<Member>();
@@ -45,7 +45,7 @@ export class Departures {
 
   constructor(parts: DepartureServices) {
     this.#parts = parts;
-    this.hook = new TerminationHook(parts.clock, parts.options.terminationHook);
+    this.hook = new HookActions(parts.clock, parts.options.terminationHook);
   }
 
   begin(member: Member, reason: TerminationReason): void {

@@ -36,7 +36,7 @@ interface LifecycleAction {
 const timeoutMs = ({ heartbeatTimeoutMs = HOUR }: HookOptions): number => heartbeatTimeoutMs;
 
 /** A group's termination lifecycle hook, and the instances that wait on it. */
-export class TerminationHook {
+export class HookActions {
   options: HookOptions | undefined;
   readonly #clock: Clock;
   readonly #actions = new Map<string, LifecycleAction>();
