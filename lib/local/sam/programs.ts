@@ -7,10 +7,13 @@ import { text } from 'node:stream/consumers';
 import coerce from 'semver/functions/coerce.js';
 import which from 'which';
 import { SettingError } from '../../core/errors.ts';
+import { SECOND } from '../../core/timing.ts';
 import type { Output } from './verdict.ts';
 
 /** The first that knows nodejs24.x. */
 const OLDEST_SAM = '1.147.1';
+/** An interrupted SAM removes its container at once, but then stays until the function's timeout is over. */
+const CLEAN_UP_MS = 10 * SECOND;
 
 /**
  * Shows the program's stderr as it comes, since SAM's first run pulls an image.
@@ -22,7 +25,13 @@ export async function run(program: string, args: readonly string[], signal: Abor
   signal.throwIfAborted();
   const env = { ...process.env, SAM_CLI_TELEMETRY: '0' };
   const child = spawn(program, args, { env, detached: true, stdio: ['ignore', 'pipe', 'pipe'] });
-  const interrupt = (): void => void (child.pid && process.kill(-child.pid, 'SIGINT'));
+  function send(name: NodeJS.Signals): void {
+    if (child.pid && child.exitCode === null && child.signalCode === null) process.kill(-child.pid, name);
+  }
+  function interrupt(): void {
+    send('SIGINT');
+    setTimeout(send, CLEAN_UP_MS, 'SIGKILL').unref();
+  }
   signal.addEventListener('abort', interrupt);
   child.once('exit', () => signal.removeEventListener('abort', interrupt));
   let stderr = '';
