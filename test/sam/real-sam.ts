@@ -112,6 +112,15 @@ describe("in a user's app,", () => {
     expect(await fleet.ask(invoke)).toEqual([expect.toBeOneOf(fleet.idle)]);
   });
 
+  test('`idlefence sam` takes a template, a function, a cause and arguments for SAM, and gives JSON', async () => {
+    const flags = '--template cdk.out/Builds.template.json --function FencePolicy --cause REBALANCE --json';
+    const { status, stdout, stderr } = await type(`npx idlefence sam ${flags} -- --log-file function.log`, app);
+    expect(status, stderr).toBe(0);
+    const instanceIds = expect.arrayContaining([expect.stringMatching(/^i-/)]);
+    expect(JSON.parse(stdout)).toEqual({ stack: 'Builds', function: 'FencePolicy', cause: 'REBALANCE', instanceIds });
+    expect(readFileSync(join(app, 'function.log'), 'utf8')).toContain('policy-call');
+  });
+
   /** The command for a copy of a template, after `edit` has had the policy's function. */
   function samWith(edit) {
     const template = readJson(app, 'cdk.out', 'Builds.template.json');

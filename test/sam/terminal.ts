@@ -32,6 +32,8 @@ const ENVIRONMENT = {
   // Nothing of the checkout may be found through the PATH.
   PATH: [bin, ...process.env.PATH.split(delimiter).filter((folder) => !folder.endsWith('.bin'))].join(delimiter),
   SAM_CLI_TELEMETRY: '0',
+  // Where this is set, every call would compile SAM's modules anew.
+  PYTHONDONTWRITEBYTECODE: '',
   __SAM_CLI_APP_DIR: settings,
   CDK_HOME: newFolder('cdk-settings'),
   npm_config_offline: 'true',
