@@ -12,7 +12,8 @@ import type { Job } from './core/ports.ts';
 import { HOUR } from './core/timing.ts';
 import { withLabels } from './fence/annotations.ts';
 import type { InstanceRecord } from './fence/record.ts';
-import { heartbeat, seal, withHold } from './fence/transitions.ts';
+import { Table } from './fence/table.ts';
+import { heartbeat, withHold } from './fence/transitions.ts';
 import { answerEvent } from './policy/call.ts';
 import { type PolicyOptions, readPolicySettings } from './policy/settings.ts';
 import { SIMULATED_ACCOUNT, simulatedHold } from './sim/fakes.ts';
@@ -78,11 +79,7 @@ function makeRecord(instance: TestInstance, now: number): InstanceRecord {
   const record = { ...withLabels(started, 'worker', labels), idleSince: now - read('idleFor', '10m') };
   const outlook = { starts: [], endsAt: now + read('busyFor', '0s'), lengthsMs: [] };
   const hold = simulatedHold(record, outlook);
-  return seal(
-    instance.busyFor === undefined ? record : withHold(record, 'worker', hold),
-    systemRuntime.random.id(),
-    now,
-  );
+  return instance.busyFor === undefined ? record : withHold(record, 'worker', hold);
 }
 
 /** Makes one policy call with these options, on the fleet described. */
@@ -103,11 +100,15 @@ export async function tryPolicy(options: PolicyOptions, asked: TestRequest): Pro
   };
 
   const store = new MemoryStore();
-  for (const instance of instances) {
-    if (!(await store.swap(makeRecord(instance, now), undefined)))
-      throw new SettingError(`${instance.id} is given twice.`);
-  }
   const runtime = { ...systemRuntime, clock: { ...systemRuntime.clock, now: () => now } };
+  const table = new Table({ ...runtime, store });
+  for (const instance of instances) {
+    const record = makeRecord(instance, now);
+    await table.update(record, (found) => {
+      if (found !== record) throw new SettingError(`${instance.id} is given twice.`);
+      return record;
+    });
+  }
   const settings = readPolicySettings(options);
   const answered = await answerEvent(event, runtime, () => ({ settings, store }), { deadlineMs: HOUR });
   const { request, chosen, kept, cordoned, fault } = answered;

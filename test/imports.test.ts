@@ -6,21 +6,21 @@ import { ROOT } from './support/processes.ts';
 
 /** What each part may import besides itself. `exports` is the files directly in lib/. */
 const MAY_IMPORT = {
-  core: ['fence'],
-  fence: ['core', 'worker'],
+  core: [],
+  fence: ['core'],
   policy: ['core', 'fence'],
   worker: ['core', 'fence'],
-  host: ['core', 'fence', 'worker', 'aws'],
   fleet: ['core', 'fence', 'policy'],
+  host: ['core', 'fence', 'worker', 'aws'],
   'custom-resources': ['core', 'fence', 'fleet'],
   reconciler: ['core', 'fence', 'policy', 'fleet'],
   operator: ['core', 'fence', 'policy', 'worker', 'fleet'],
   aws: ['core', 'fence', 'fleet', 'custom-resources'],
-  sim: ['core', 'fence', 'policy', 'worker', 'fleet', 'reconciler'],
-  compare: ['core', 'fence', 'policy', 'worker', 'reconciler', 'sim'],
+  sim: ['core', 'fence', 'worker', 'fleet', 'reconciler'],
+  compare: ['core', 'fence', 'policy', 'worker', 'sim'],
   exports: ['core', 'fence', 'policy', 'worker', 'host', 'aws', 'sim'],
-  local: ['core', 'fence', 'policy', 'worker', 'host', 'aws', 'sim', 'exports'],
-  cli: ['core', 'fence', 'policy', 'worker', 'host', 'fleet', 'operator', 'aws', 'sim', 'compare', 'exports', 'local'],
+  local: ['core', 'fence', 'policy', 'host', 'aws', 'sim'],
+  cli: ['core', 'fence', 'policy', 'worker', 'host', 'fleet', 'operator', 'aws', 'compare', 'local'],
   lambda: ['core', 'reconciler', 'operator', 'custom-resources', 'aws', 'exports'],
   infra: ['core', 'fence', 'policy', 'worker', 'custom-resources'],
 };
@@ -62,6 +62,32 @@ test('imports point inward, and the policy and the worker meet only in the recor
   expect(inside.filter((edge) => !allowed(edge))).toEqual([]);
 });
 
+test('no part can reach itself through the parts that it may import', () => {
+  const reaches = (from, to, path = []) =>
+    !path.includes(from) && MAY_IMPORT[from].some((next) => next === to || reaches(next, to, [...path, from]));
+  expect(Object.keys(MAY_IMPORT).filter((part) => reaches(part, part))).toEqual([]);
+});
+
+async function filesMatching(pattern, among = files) {
+  const sources = await Promise.all(among.map((file) => readFile(`${ROOT}/${file}`, 'utf8')));
+  return among.filter((_, index) => pattern.test(sources[index])).sort();
+}
+
+test.each([
+  // compare/fenced.ts only counts the requests of a store that it wraps.
+  ['swaps an item', /\.swap\(/, ['compare/fenced.ts', 'fence/record-writer.ts', 'fence/table.ts']],
+  ['removes an item', /store\.remove\(/i, ['compare/fenced.ts', 'fence/table.ts']],
+  [
+    'copies a record with other holds or another claim',
+    /\{[^{}]*\.\.\.[^{}]*,\s+(holds|claim)\s*[:,}]/,
+    ['fence/transitions.ts'],
+  ],
+  ['makes a claim', /\bwithClaim\(/, ['fence/claim.ts', 'fence/transitions.ts']],
+  ['says that a claim is confirmed', /\bas ConfirmedClaim\b/, ['fence/claim.ts']],
+])('only the fence %s', async (_, pattern, expected) => {
+  expect(await filesMatching(pattern)).toEqual(expected.map((file) => `lib/${file}`));
+});
+
 test('code that the simulator runs imports no AWS library, and core nothing of Node', () => {
   const outside = imports.filter(({ from, external }) => external && SIMULATED.includes(partOf(from)));
   expect(outside.filter(({ path }) => /^(@aws|@middy|aws-cdk)/.test(path))).toEqual([]);
@@ -70,12 +96,7 @@ test('code that the simulator runs imports no AWS library, and core nothing of N
 });
 
 test('that code takes time and randomness from its caller', async () => {
-  const readsGlobals = [];
-  for (const file of files.filter((path) => SIMULATED.includes(partOf(path)))) {
-    const source = await readFile(`${ROOT}/${file}`, 'utf8');
-    if (/(?<![.\w])(Date\.now|new Date\(\)|Math\.random|performance\.now|setTimeout|setInterval)/.test(source)) {
-      readsGlobals.push(file);
-    }
-  }
-  expect(readsGlobals.sort()).toEqual([]);
+  const globals = /(?<![.\w])(Date\.now|new Date\(\)|Math\.random|performance\.now|setTimeout|setInterval)/;
+  const simulated = files.filter((path) => SIMULATED.includes(partOf(path)));
+  expect(await filesMatching(globals, simulated)).toEqual([]);
 });

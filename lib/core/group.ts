@@ -1,4 +1,4 @@
-// Auto Scaling, as an operator's commands and the reconciler see it. Every call ends by itself, and fails with a `ServiceError`.
+// An Auto Scaling group and its instances, as the reconciler and the operator's commands see them.
 import { wholeMessageOf } from './errors.ts';
 import { type Account, ALIAS } from './names.ts';
 
@@ -62,7 +62,7 @@ export interface TerminationHook {
   readonly abandons: boolean;
 }
 
-/** The most instances in one `setProtection`. */
+/** The most instances in one call that sets or lifts scale-in protection. */
 export const PROTECTION_BATCH = 50;
 /** The most instances in one call to `Ec2`. */
 export const STATES_BATCH = 200;

@@ -1,5 +1,5 @@
 // The queue, instance metadata and the log, as the worker sees them. Every call ends by itself, and fails with a
-// `ServiceError`. The table is in fence/ports.ts, and Auto Scaling in group.ts.
+// `ServiceError`. The table is in fence/ports.ts, and Auto Scaling in fleet/auto-scaling.ts.
 
 export interface MessageAttribute {
   /** `String`, `Number` or `Binary`, with any custom suffix. */

@@ -38,7 +38,7 @@ export function placeholderRecord(
   return { ...heartbeat(undefined, identity, now, 0), silentAt: 0 };
 }
 
-/** No worker has written this record yet. The type alone does not show it, since metadata can leave that out too. */
+/** Whether no worker has written this record yet. The type alone does not show it, since metadata can leave that out too. */
 export const isPlaceholder = ({ instanceType, launchedAt }: InstanceRecord): boolean =>
   instanceType === 'unknown' && launchedAt === 0;
 

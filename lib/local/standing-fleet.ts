@@ -6,7 +6,8 @@ import { HOUR, SECOND } from '../core/timing.ts';
 import { withoutCordon } from '../fence/annotations.ts';
 import type { Store } from '../fence/ports.ts';
 import type { InstanceRecord } from '../fence/record.ts';
-import { seal, withoutClaim } from '../fence/transitions.ts';
+import { Table } from '../fence/table.ts';
+import { withoutClaim } from '../fence/transitions.ts';
 import { seededRandom } from '../sim/virtual-time.ts';
 import { type Cloud, startCloud } from './cloud.ts';
 import { type Bridge, routeContainersTo } from './containers.ts';
@@ -109,14 +110,13 @@ async function offerSpare(
  * over.
  */
 async function liftOldLeases(store: Store, records: readonly InstanceRecord[], claimMs: number): Promise<void> {
-  const { clock, random } = systemRuntime;
+  const table = new Table({ ...systemRuntime, store });
   for (const record of records) {
-    const now = clock.now();
+    const now = systemRuntime.clock.now();
     const lease = record.claim ?? record.cordon;
     if (!lease || !CAUSES.some((cause) => cause === lease.cause)) continue;
     if (now - (record.claim?.firstAnsweredAt ?? record.cordon?.renewedAt ?? now) < claimMs) continue;
-    const lifted = withoutCordon(withoutClaim(record, lease.id, now), lease.id);
-    await store.swap(seal(lifted, random.id(), now), record.revision);
+    await table.update(record, (latest) => withoutCordon(withoutClaim(latest, lease.id, now), lease.id));
   }
 }
 

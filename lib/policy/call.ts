@@ -156,7 +156,7 @@ function toOutcome(call: Call, fault: Fault | undefined): Outcome {
   const { chosen, seen, unconfirmed } = call;
   const others = [...seen].filter(([id]) => !chosen.has(id));
   return {
-    claims: [...chosen.values()].map(({ claim }) => claim),
+    claims: [...chosen.values()].map(({ confirmed }) => confirmed),
     chosen: new Map([...chosen].map(([id, choice]) => [id, whyChosen(call, choice)])),
     kept: new Map(others.map(([id, { reason }]) => [id, unconfirmed.has(id) ? 'unconfirmed' : reason])),
     cordoned: cordonedIds(call),

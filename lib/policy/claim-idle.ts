@@ -108,7 +108,7 @@ async function claimOne(call: Call, choice: Choice): Promise<void> {
   });
   call.unconfirmed.delete(id);
   if (!confirmed) return;
-  call.chosen.set(id, { ...choice, claim: confirmed });
+  call.chosen.set(id, { ...choice, confirmed });
   noteWrite(call, id, confirmed.record);
 }
 

@@ -30,7 +30,7 @@ export interface Call extends Runtime {
   /** Each instance that has been read, or is being read. */
   readonly seen: Map<string, Assessment>;
   /** The answer so far, by instance id. */
-  readonly chosen: Map<string, Choice & { readonly claim: ConfirmedClaim }>;
+  readonly chosen: Map<string, Choice & { readonly confirmed: ConfirmedClaim }>;
   /** The instances whose claim has been sent, with no reply yet. */
   readonly unconfirmed: Set<string>;
 

@@ -5,7 +5,7 @@ const table = [
     'answer-unconfirmed',
     'policy/claim-idle.ts',
     'call.unconfirmed.add(id);',
-    'call.chosen.set(id, { ...choice, claim: { instanceId: id } });',
+    'call.chosen.set(id, { ...choice, confirmed: { instanceId: id } });',
   ],
   [1, 'claim-held', 'fence/transitions.ts', 'if (isHeld(record)) return undefined;', ''],
   [1, 'claim-silent', 'fence/state.ts', 'if (now >= record.silentAt ||', 'if (false ||'],
