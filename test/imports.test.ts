@@ -77,10 +77,11 @@ test.each([
   // compare/fenced.ts only counts the requests of a store that it wraps.
   ['swaps an item', /\.swap\(/, ['compare/fenced.ts', 'fence/record-writer.ts', 'fence/table.ts']],
   ['removes an item', /store\.remove\(/i, ['compare/fenced.ts', 'fence/table.ts']],
+  // In record.ts it is the schema that matches.
   [
     'copies a record with other holds or another claim',
     /\{[^{}]*\.\.\.[^{}]*,\s+(holds|claim)\s*[:,}]/,
-    ['fence/transitions.ts'],
+    ['fence/record.ts', 'fence/transitions.ts'],
   ],
   ['makes a claim', /\bwithClaim\(/, ['fence/claim.ts', 'fence/transitions.ts']],
   ['says that a claim is confirmed', /\bas ConfirmedClaim\b/, ['fence/claim.ts']],

@@ -335,6 +335,13 @@ describe('a failing store', () => {
     expect(w.record('i-a00002').claim).toBeUndefined();
   });
 
+  test('gives the claims that were confirmed before an error', async () => {
+    const w = world();
+    const fleet = await w.seed(many(3, 'a'));
+    w.policyStore.on.swap = (real, { arn }) => (arn === arnOf('i-a00001') ? sleep(w.clock, 50).then(denied) : real());
+    expect(await w.ask(fleet, 2)).toMatchObject({ ids: ['i-a00000'], fault: { reason: 'access-denied' } });
+  });
+
   test('that throttles for a while is waited out', async () => {
     const w = world();
     const fleet = await w.seed(many(3, 'a'));

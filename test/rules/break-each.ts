@@ -16,7 +16,6 @@ function failingTests(BREAK_RULE) {
     'test/fence/',
     'test/policy/',
     'test/worker/',
-    'test/fence/',
     'test/host/',
     'test/reconciler/',
     'test/operator/replace.',
