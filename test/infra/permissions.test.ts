@@ -53,9 +53,10 @@ async function operationsOf(entry) {
   const operations = new Set(
     [...source.matchAll(/new (\w+)Command\(|paginate(\w+)\(/g)].map(([, one, paged]) => one ?? paged),
   );
-  // The store has these methods for all its users, and not all call them.
-  if (!/store\.remove\(/.test(source)) operations.delete('DeleteItem');
-  if (!/store\.list\(/.test(source)) operations.delete('Query');
+  // The store and `Table` have these methods for all their users, and not all call them.
+  const callers = source.replace(readFileSync(join(ROOT, 'lib/fence/table.ts'), 'utf8'), () => '');
+  if (!/(store|table)\.remove\(/.test(callers)) operations.delete('DeleteItem');
+  if (!/(store|table)\.list\(/.test(callers)) operations.delete('Query');
   return [...operations].sort();
 }
 
