@@ -57,7 +57,7 @@ const imports = await allImports();
 
 test('imports point inward, and the policy and the worker meet only in the record', () => {
   const inside = imports.filter(({ path, external }) => !external && path.endsWith('.ts'));
-  expect(inside).toContainEqual({ from: 'lib/policy/decide.ts', path: 'lib/core/reasons.ts' });
+  expect(inside).toContainEqual({ from: 'lib/policy/decide.ts', path: 'lib/policy/reasons.ts' });
   const allowed = ({ from, path }) => [partOf(from), ...MAY_IMPORT[partOf(from)]].includes(partOf(path));
   expect(inside.filter((edge) => !allowed(edge))).toEqual([]);
 });

@@ -1,7 +1,8 @@
 // The one table of advice: what each reason for keeping an instance means to an operator, and what to do about it.
-import type { KeepReason } from '../core/reasons.ts';
+
 import { describeSetting } from '../core/settings.ts';
 import { isInDoubt } from '../fence/state.ts';
+import type { KeepReason } from '../policy/reasons.ts';
 import type { Finding } from './findings.ts';
 import type { Member } from './members.ts';
 

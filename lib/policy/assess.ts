@@ -1,11 +1,12 @@
 // Decides whether one instance may be claimed or cordoned. Everything here is pure.
-import type { KeepReason } from '../core/reasons.ts';
+
 import { LONG_LEASE_MS, LONGEST_PASS_OVER_MS, SECOND } from '../core/timing.ts';
 import { type InstanceRecord, isHeld, isInService, mergedLabels, type Reading } from '../fence/record.ts';
 import { classify } from '../fence/state.ts';
 import { isIgnored, liftsProtection } from '../fence/transitions.ts';
 import { BY_CAUSE } from './causes.ts';
 import type { Call } from './context.ts';
+import type { KeepReason } from './reasons.ts';
 import { isFullyListed, type Place, type Request } from './request.ts';
 import { applyRules, type RuleVerdict } from './rules/rules.ts';
 import type { PolicySettings } from './settings.ts';

@@ -1,5 +1,5 @@
 // Claims idle instances. Those whose claim is confirmed are the call's answer.
-import type { KeepReason } from '../core/reasons.ts';
+
 import { ENDLESS_LEASE_MS, leaseMsFor } from '../core/timing.ts';
 import { claim } from '../fence/claim.ts';
 import { liftsProtection } from '../fence/transitions.ts';
@@ -8,6 +8,7 @@ import { type Call, hasTimeToSearch, hasTimeToWrite } from './context.ts';
 import { ANYWHERE, type Choice, decide, isInScope, remainingQuotas, roomAt, type SearchScope } from './decide.ts';
 import { findMore } from './find/finder.ts';
 import { sampleSuggested } from './find/sample.ts';
+import type { KeepReason } from './reasons.ts';
 import { type Quota, totalWanted } from './request.ts';
 import { cordonedIds, idleCandidates, noteReading, noteWrite, readInstances, setReason } from './seen.ts';
 

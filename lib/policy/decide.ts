@@ -1,7 +1,8 @@
 // Matches candidates to what Auto Scaling asked for. Everything here is pure.
-import type { ChoiceReason } from '../core/reasons.ts';
+
 import type { Candidate } from './assess.ts';
 import { BY_CAUSE } from './causes.ts';
+import type { ChoiceReason } from './reasons.ts';
 import { type Place, type Quota, type Request, samePlace, totalWanted } from './request.ts';
 
 /** How far from a quota's own place the policy looks. */

@@ -1,7 +1,7 @@
 // What a call did, in full and as its log line.
 import { messageOf, ServiceError, type ServiceFault, SettingError } from '../core/errors.ts';
-import { DOUBTS, type FaultReason } from '../core/reasons.ts';
 import type { ConfirmedClaim } from '../fence/claim.ts';
+import { DOUBTS, type FaultReason } from './reasons.ts';
 import { type Request, totalWanted } from './request.ts';
 
 /** Why a call could not do its whole job. */

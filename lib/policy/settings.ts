@@ -2,9 +2,9 @@
 import * as v from 'valibot';
 import { SettingError } from '../core/errors.ts';
 import { CAUSES, type Cause } from '../core/names.ts';
-import { CHOICE_REASONS, KEEP_REASONS } from '../core/reasons.ts';
 import type { Environment } from '../core/settings.ts';
 import { envName } from '../core/spelling.ts';
+import { CHOICE_REASONS, KEEP_REASONS } from './reasons.ts';
 import { KEEP_MAKERS, PREFER_MAKERS } from './rules/built-in.ts';
 import type { KeepRule, PreferRule, Rules } from './rules/rules.ts';
 

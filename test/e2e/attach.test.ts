@@ -71,7 +71,10 @@ describe.concurrent('idlefence attach and detach', () => {
 
   test('attach refuses while an instance has no record, until it has one', async (context) => {
     const s = await setUp(context, { others: [{ id: 'i-bare' }] });
-    expect(await s.attach('--yes')).toMatchObject({ status: 1, out: expect.stringMatching(/i-bare\n +No record/) });
+    expect(await s.attach('--yes')).toMatchObject({
+      status: 1,
+      out: expect.stringMatching(/i-bare\n +No worker has written a record/),
+    });
     expect(s.writes()).toEqual([]);
     await s.seed([{ id: 'i-bare' }]);
     expect(await s.attach('--yes')).toMatchObject({ status: 0 });

@@ -44,7 +44,7 @@ test('tells of a failing worker, and of the age of a job that reports progress',
   expect(text).toMatch(new RegExp(`idlefence replace ${s.ids[0]}.*running for 40m`, 's'));
 });
 
-test.each([3, 6, 9])('foretells the real call in a scale-in by %i, and writes nothing', async (wanted) => {
+test.each([3, 6, 9])('predicts the real call in a scale-in by %i, and writes nothing', async (wanted) => {
   const s = await observed(['idle', 'busy', 'idle', 'silent'].flatMap((state) => [state, state, state]));
   for (const [index, id] of s.ids.entries()) await s.edit(id, () => ({ launchedAt: index }));
   s.group.setDesiredCapacity(12 - wanted);
@@ -74,7 +74,7 @@ test('names the rule that keeps an instance, the cause that it is asked with, an
   expect(broken.reasons[0].message).toContain('must return true or false');
 });
 
-test('tells of an orphaned hold beside a live one', async () => {
+test('gives an orphaned hold as the reason, even beside a live one', async () => {
   const s = await observed(['busy']);
   await s.edit(s.ids[0], ({ holds }) => ({ holds: { ...holds, left: { ...Object.values(holds)[0], silentAt: 0 } } }));
   expect(gist(await ask(s, 0))).toBe('kept orphaned-hold');

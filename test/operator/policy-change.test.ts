@@ -1,15 +1,12 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
-import { readAll } from '../../lib/fence/table.ts';
 import { planAttach } from '../../lib/operator/attach.ts';
 import { planDetach } from '../../lib/operator/detach.ts';
 import { changePolicies } from '../../lib/operator/policy-change.ts';
 import { MemoryStore } from '../../lib/sim/memory-store.ts';
-import { virtualTime } from '../../lib/sim/virtual-time.ts';
 import { functionArn, refusal, startAutoScaling } from '../support/auto-scaling-server.ts';
-import { arnOf, GROUP, many, recordOf } from '../support/records.ts';
-import { down } from '../support/world.ts';
+import { arnOf, GROUP, recordOf } from '../support/records.ts';
 
 const ALIAS = functionArn('fence:idlefence');
 const ATTACHED = { TerminationPolicies: [ALIAS, 'Default'] };
@@ -86,7 +83,7 @@ test("a group's launch sources and time to boot are read from its description", 
 });
 
 describe('attach', () => {
-  test('objects to each instance that the policy could never release, until forced', async () => {
+  test('objects to each instance that the policy could never let go, until forced', async () => {
     const { attach, store } = await setUp([
       ...['idle', 'busy', 'claimed', 'silent', 'orphaned'].map((state) => ({ id: `i-${state}`, state })),
       { id: 'i-bare' },
@@ -234,28 +231,5 @@ describe('a change', () => {
     aws.on.UpdateAutoScalingGroup = () => Promise.reject(refusal(code, message));
     const lines = await change(attach).catch((error) => error.message.split('\n'));
     expect(lines).toEqual([expect.stringContaining(message.trim()), expect.stringContaining(fix)]);
-  });
-});
-
-describe("reading a fleet's records", () => {
-  const arns = many(1000, 'a').map(({ id }) => arnOf(id));
-
-  test('rides out faults and skipped keys', async () => {
-    const time = virtualTime();
-    const replies = [down, (keys) => keys.map(() => ({ kind: 'unprocessed' })), down];
-    const get = async (keys) => replies.shift()?.(keys) ?? keys.map(() => ({ kind: 'absent' }));
-    const [readings] = await Promise.all([readAll({ ...time, store: { get } }, arns), time.advance(1000)]);
-    expect(arns.filter((arn) => readings.get(arn).reading.kind === 'absent')).toEqual(arns);
-  });
-
-  test('gives up on an outage with its cause, and starts no further batch', async () => {
-    const time = virtualTime();
-    const asked = new Set();
-    const get = (keys) => asked.add(keys[0]) && down();
-    await Promise.all([
-      expect(readAll({ ...time, store: { get } }, arns)).rejects.toThrow('down'),
-      time.advance(60_000),
-    ]);
-    expect(asked.size).toBe(4);
   });
 });

@@ -132,7 +132,7 @@ describe('the termination hook', () => {
     expect(s.stateOf(s.id)).toBe('gone');
   });
 
-  test('asks EC2 about a hold that a fast clock has vouched for until tomorrow', async () => {
+  test('asks EC2 about a hold whose heartbeat a fast clock has dated tomorrow', async () => {
     const s = await leaving('orphaned');
     await s.edit(s.id, () => ({ holds: { fast: { ...holdOf(), silentAt: s.time.clock.now() + 24 * HOUR } } }));
     await s.advance(10 * MINUTE);

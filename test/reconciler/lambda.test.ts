@@ -90,7 +90,7 @@ test('the function serves hooks, lifts protection, cleans up and publishes, thro
   });
 });
 
-test('stamps launch configurations with their dates, and tells the templates of a mixed group from others', async () => {
+test('records the date of each launch configuration, and tells the templates of a mixed group from others', async () => {
   const [s, aws, time] = [await scene(), await server(), virtualTime()];
   const template = (LaunchTemplateId) => ({ LaunchTemplate: { LaunchTemplateId, Version: '3' } });
   const sources = [{ LaunchConfigurationName: 'old' }, {}, template('lt-gone'), template('lt-arm')];

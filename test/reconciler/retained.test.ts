@@ -50,31 +50,34 @@ test.each([
   ['silent', 0],
   ['unknown', 0],
   ['idle', 1],
-])('one that is %s, with a warm pool of %i, is terminated under a claim', async (state, warmPoolSize) => {
-  const s = await retained(state, { warmPoolSize });
-  const { autoScaling } = s.reconciler.services;
-  const { terminate } = autoScaling;
-  const claims = [];
-  autoScaling.terminate = (claim) => claims.push(s.recordOf(claim.instanceId).claim.cause) && terminate(claim);
-  await s.advance(2 * MINUTE);
-  expect([s.stateOf(s.id), claims]).toEqual(['gone', ['TERMINATION_HOOK']]);
-});
+])(
+  'a retained instance that is %s, with a warm pool of %i, is terminated under a claim',
+  async (state, warmPoolSize) => {
+    const s = await retained(state, { warmPoolSize });
+    const { autoScaling } = s.reconciler.services;
+    const { terminate } = autoScaling;
+    const claims = [];
+    autoScaling.terminate = (claim) => claims.push(s.recordOf(claim.instanceId).claim.cause) && terminate(claim);
+    await s.advance(2 * MINUTE);
+    expect([s.stateOf(s.id), claims]).toEqual(['gone', ['TERMINATION_HOOK']]);
+  },
+);
 
-test('one that takes a job just before the claim stays', async () => {
+test('a retained instance that takes a job just before the claim stays', async () => {
   const s = await retained('idle');
   s.beforeWrite(s.id, () => s.edit(s.id, () => ({ holds: { late: holdOf() } })));
   await s.advance(10 * MINUTE);
   expect(s.stateOf(s.id)).toBe(RETAINED);
 });
 
-test('one stays while the table is down', async () => {
+test('a retained instance stays while the table is down', async () => {
   const s = await retained('idle');
   s.store.get = () => Promise.reject(new ServiceError('unavailable', 'down'));
   await s.advance(10 * MINUTE);
   expect(s.stateOf(s.id)).toBe(RETAINED);
 });
 
-test('a silent hold keeps one for as long as EC2 says that it runs', async () => {
+test('a silent hold keeps a retained instance for as long as EC2 says that it runs', async () => {
   const s = await retained('orphaned', { reconciler: { longestJob: '10m' } });
   await s.advance(HOUR);
   expect([s.stateOf(s.id), s.reconciler.metrics.FleetRetained]).toEqual([RETAINED, 1]);
@@ -83,7 +86,7 @@ test('a silent hold keeps one for as long as EC2 says that it runs', async () =>
   expect(s.stateOf(s.id)).toBe('gone');
 });
 
-test("a dead worker's onTerminate keeps one for the longest job, and no longer", async () => {
+test("a dead worker's onTerminate keeps a retained instance for the longest job, and no longer", async () => {
   const s = await retained('silent', { reconciler: { longestJob: '1h' } });
   await s.edit(s.id, () => ({ farewells: { w: { silentAt: s.time.clock.now() } } }));
   await s.advance(59 * MINUTE);
@@ -92,7 +95,7 @@ test("a dead worker's onTerminate keeps one for the longest job, and no longer",
   expect(s.stateOf(s.id)).toBe('gone');
 });
 
-test('one that only another hook can have retained is left to its owner', async () => {
+test('a retained instance that only another hook can have retained is left to its owner', async () => {
   const s = await retained('idle');
   s.reconciler.services.autoScaling.terminationHooks = async () => [
     { name: 'idlefence', timeoutMs: HOUR, abandons: false },
@@ -153,13 +156,13 @@ describe("beside a user's hook that is always left to time out with ABANDON", ()
   });
 });
 
-test('with no other hook, one goes although the user turned retention on', async () => {
+test('with no other hook, a retained instance goes although the user turned retention on', async () => {
   const s = await retained('idle', { reconciler: { keepRetained: true } });
   await s.advance(2 * MINUTE);
   expect(s.stateOf(s.id)).toBe('gone');
 });
 
-test('one goes after the hook has been deleted, as Terraform does before it destroys the group', async () => {
+test('a retained instance goes after the hook has been deleted, as Terraform does before it destroys the group', async () => {
   const s = await retained('busy');
   s.group.setTerminationHook(undefined);
   await s.advance(10 * MINUTE);

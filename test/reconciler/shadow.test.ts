@@ -12,7 +12,7 @@ function totalsOf({ reconciler: { services } }) {
   return totals;
 }
 
-test('it counts each job that a scale-in or a refresh kills, once, and claims and cordons nothing', async () => {
+test('shadow mode counts each job that a scale-in or a refresh kills, once, and claims and cordons nothing', async () => {
   const s = fleet({ slots: 3, reconciler: { shadow: true, centralProtection: true, giveUpAfter: '10m' } });
   const totals = totalsOf(s);
   const swap = s.store.swap.bind(s.store);
@@ -30,7 +30,7 @@ test('it counts each job that a scale-in or a refresh kills, once, and claims an
   expect([marked, s.callsOf('SetInstanceProtection')]).toEqual([[], 0]);
 });
 
-test('it takes no credit for Spot, a failed health check, a dead worker or an idle instance', async () => {
+test('shadow mode takes no credit for Spot, a failed health check, a dead worker or an idle instance', async () => {
   const s = await staged(['busy', 'busy', 'orphaned', 'idle', 'busy'], { reconciler: { shadow: true } });
   const totals = totalsOf(s);
   const reasons = ['spot-reclaim', 'unhealthy', 'manual', 'manual', 'manual'];
@@ -40,7 +40,7 @@ test('it takes no credit for Spot, a failed health check, a dead worker or an id
   expect(s.callsOf('DescribeScalingActivities')).toBe(1);
 });
 
-test('it says so if the policy is attached after all', async () => {
+test('shadow mode says so if the policy is attached after all', async () => {
   const s = fleet({ policyAttached: true, reconciler: { shadow: true } });
   await s.advance(MINUTE);
   expect(s.reconciler.metrics.GuardsMissing).toBe(1);

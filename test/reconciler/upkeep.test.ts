@@ -98,7 +98,7 @@ describe('a pass', () => {
     expect([...s.group.api.calls.values()]).toEqual([1, 1, 1]);
   });
 
-  test('stamps the launch template, by which the policy then chooses', async () => {
+  test('records the launch template, by which the policy then chooses', async () => {
     const s = fleet({ policyAttached: true, policy: { prefer: [oldestLaunchTemplate()] } });
     const [old] = await s.add({ jobs: [MINUTE] });
     s.group.startInstanceRefresh();

@@ -12,7 +12,7 @@ export async function observed(states, options) {
   return Object.assign(s, {
     observer: { clock: s.time.clock, random: s.time.random, autoScaling, store },
     described: async (changes) => ({ ...(await autoScaling.describe(name)), ...changes }),
-    damageLedger: () => s.store.swap({ arn: groupItemKey(account, name), revision: 'r', version: 2 }, undefined),
+    damageGroupItem: () => s.store.swap({ arn: groupItemKey(account, name), revision: 'r', version: 2 }, undefined),
     fail: (id, since) => s.edit(id, () => ({ failing: { w: { since, silentAt: Number.MAX_SAFE_INTEGER } } })),
     pause() {
       const ledger = placeholderRecord({ arn: groupItemKey(account, name), group: name, zone: '' }, 0);

@@ -67,10 +67,10 @@ function failure(error: unknown, whenMissing = 'Check the name and AWS_REGION.')
 async function check(
   name: string,
   subject: string,
-  look: () => Finding[] | Promise<Finding[]>,
+  inspect: () => Finding[] | Promise<Finding[]>,
   whenMissing?: string,
 ): Promise<Check> {
-  const findings = await (async () => look())().catch((error: unknown) => [failure(error, whenMissing)]);
+  const findings = await (async () => inspect())().catch((error: unknown) => [failure(error, whenMissing)]);
   const worst = findings.find(({ level }) => level === 'fault') ?? findings[0];
   return { name, result: worst?.level ?? 'ok', subject, findings };
 }

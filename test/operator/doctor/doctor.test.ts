@@ -135,7 +135,7 @@ const CASES = {
   'few receives': [set('queue', { maxReceives: 1 }), 'warning few-receives'],
   'few receives, FIFO': [set('queue', { maxReceives: 4, fifo: true }), 'fault few-receives'],
   'no dead-letter queue': [set('queue', { maxReceives: undefined, fifo: true }), 'warning no-dead-letter-queue'],
-  'an unreadable ledger': [(s) => s.damageLedger(), 'fault unreadable-ledger'],
+  'an unreadable group item': [(s) => s.damageGroupItem(), 'fault unreadable-ledger'],
   'a failing worker': [(s) => s.fail(s.ids[0], 0), 'warning failing'],
   'no alarms': [alarms(async () => []), 'warning no-alarms'],
   'an alarm with no action': [alarms(async () => [{ name: 'a', notifies: false }]), 'warning alarms-notify-nobody'],
