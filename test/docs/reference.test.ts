@@ -98,8 +98,10 @@ test('states, reasons and faults are all there, and those in doubt are marked', 
   expect(namesIn(rowsUnder('Kept because').filter(([, , doubt]) => doubt))).toEqual(sorted(DOUBTS));
   expect(namesIn(rowsUnder('Fault'))).toEqual(sorted(FAULT_REASONS));
   const source = read('lib/operator/explain.ts') + read('lib/operator/verdict.ts');
-  const own = [...source.matchAll(/(?:reason: |only\('\w+', )'([\w-]+)'/g)].map(([, reason]) => reason);
-  expect(namesIn(rowsUnder('Only in `explain`'))).toEqual(sorted(own));
+  const own = [...source.matchAll(/(?:reason: |adviceFor\(|only\('\w+', )'([\w-]+)'/g)].map(([, reason]) => reason);
+  expect(namesIn(rowsUnder('Only in `explain`'))).toEqual(
+    sorted(own.filter((reason) => !KEEP_REASONS.includes(reason))),
+  );
 });
 
 test('metrics are all there', () => {
