@@ -107,7 +107,7 @@ test('states, reasons and faults are all there, and those in doubt are marked', 
 test('metrics are all there', () => {
   const { namespace, service, groupDimension, ...policy } = METRICS;
   expect(namesIn(rowsUnder('Metric'))).toEqual(sorted([policy, FLEET_METRICS, SHADOW_METRICS].flatMap(Object.values)));
-  expect(read('docs/reference/settings.md')).toContain(
+  expect(read('docs/reference/settings.md').replaceAll('\n', ' ')).toContain(
     `\`${namespace}\`, with the dimensions \`service\` (\`${service}\`) and \`${groupDimension}\``,
   );
 });
