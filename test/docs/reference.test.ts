@@ -13,7 +13,6 @@ import { systemRuntime } from '../../lib/aws/runtime.ts';
 import { program } from '../../lib/cli/program.ts';
 import { MOST_LABELS } from '../../lib/core/labels.ts';
 import { FLEET_METRICS, METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
-import { CHOICE_REASONS, DOUBTS, FAULT_REASONS, KEEP_REASONS } from '../../lib/core/reasons.ts';
 import { readSetting, SETTING_NAMES } from '../../lib/core/settings.ts';
 import { DEFAULT_SOCKET } from '../../lib/core/settings-table.ts';
 import { envName, flagOf } from '../../lib/core/spelling.ts';
@@ -23,10 +22,11 @@ import { ZONES } from '../../lib/local/fleet.ts';
 import { startFunctionServer } from '../../lib/local/servers/function-server.ts';
 import { modelActions } from '../../lib/local/servers/model-actions.ts';
 import { perform, startQueryServer } from '../../lib/local/servers/query-server.ts';
+import { CHOICE_REASONS, DOUBTS, FAULT_REASONS, KEEP_REASONS } from '../../lib/policy/reasons.ts';
 import { POLICY_VARIABLE } from '../../lib/policy/settings.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { simulatedAliasArn } from '../../lib/sim/group-services.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/imaginary.ts';
 import { useCloud } from '../support/cloud.ts';
 import { deploymentOf } from '../support/deployment.ts';
 import { actionsIn } from '../support/iam.ts';
@@ -98,14 +98,16 @@ test('states, reasons and faults are all there, and those in doubt are marked', 
   expect(namesIn(rowsUnder('Kept because').filter(([, , doubt]) => doubt))).toEqual(sorted(DOUBTS));
   expect(namesIn(rowsUnder('Fault'))).toEqual(sorted(FAULT_REASONS));
   const source = read('lib/operator/explain.ts') + read('lib/operator/verdict.ts');
-  const own = [...source.matchAll(/(?:reason: |only\('\w+', )'([\w-]+)'/g)].map(([, reason]) => reason);
-  expect(namesIn(rowsUnder('Only in `explain`'))).toEqual(sorted(own));
+  const own = [...source.matchAll(/(?:reason: |adviceFor\(|only\('\w+', )'([\w-]+)'/g)].map(([, reason]) => reason);
+  expect(namesIn(rowsUnder('Only in `explain`'))).toEqual(
+    sorted(own.filter((reason) => !KEEP_REASONS.includes(reason))),
+  );
 });
 
 test('metrics are all there', () => {
   const { namespace, service, groupDimension, ...policy } = METRICS;
   expect(namesIn(rowsUnder('Metric'))).toEqual(sorted([policy, FLEET_METRICS, SHADOW_METRICS].flatMap(Object.values)));
-  expect(read('docs/reference/settings.md')).toContain(
+  expect(read('docs/reference/settings.md').replaceAll('\n', ' ')).toContain(
     `\`${namespace}\`, with the dimensions \`service\` (\`${service}\`) and \`${groupDimension}\``,
   );
 });
