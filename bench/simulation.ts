@@ -13,7 +13,7 @@ export async function* simulation(harness: Harness): AsyncIterable<ResultRow> {
   }
   const [day, wider, longer] = [await seconds(100, 24), await seconds(200, 24), await seconds(100, 48)];
   yield {
-    what: '`simulate`, 100 instances for a day, all six strategies',
+    what: '`simulate`, 100 instances for a day, all seven strategies',
     ours: `${rounded(day)} s; ${rounded(wider / day)}x for 200, ${rounded(longer / day)}x for two days`,
   };
   const [large, huge] = [await seconds(400, 2), await seconds(1600, 2)];

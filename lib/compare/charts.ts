@@ -84,7 +84,7 @@ function timeline({ rows }: Trace, frame: Frame, x: Scale): Markup {
     const top = ROWS_TOP + index * pitch;
     const bar = (shade: number, from: number, to: number): void =>
       void paths[shade]?.push(box(from, top, to - from, pitch * 0.85));
-    bar(0, x(row.from), x(row.to));
+    for (const life of row.lives) bar(0, x(life.from), x(life.to));
     const shades = busyShades(row, frame.slots, x);
     const edges = range(LEFT, RIGHT + 1).filter((unit) => shades[unit] !== shades[unit - 1]);
     for (const [position, edge] of edges.entries()) {
@@ -115,7 +115,7 @@ export function renderChart(trace: Trace, frame: Frame, label: string): Markup {
   return html`<svg viewBox="0 0 ${WIDTH} ${HEIGHT}" role="img" aria-label="${label}">
     ${timeAxis(frame, x)}${capacityChart(trace, frame, x)}${timeline(trace, frame, x)}
     <text transform="translate(${LEFT - 9} ${middle}) rotate(-90)" text-anchor="middle">
-      ${trace.rows.length < trace.instances ? `${trace.rows.length} of ` : ''}${trace.instances} instances
+      ${trace.rows.length < trace.allRows ? `${trace.rows.length} of ` : ''}${trace.allRows} instances
     </text>
   </svg>`;
 }

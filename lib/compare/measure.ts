@@ -2,6 +2,7 @@
 import { mean, quantile, sum } from 'd3-array';
 import type { RefreshStatus } from '../sim/auto-scaling/refresh.ts';
 import type { Usage } from './network.ts';
+import type { PeerSetting } from './peers/controllers.ts';
 import type { Workload } from './workload.ts';
 
 export interface Span {
@@ -23,6 +24,8 @@ export interface History {
   /** The runs are in order of their start. */
   readonly runs: readonly Run[];
   readonly usage: Usage;
+  /** The setting that the sweep chose, for a peer that sizes its own fleet. */
+  readonly setting?: PeerSetting;
   readonly refresh?: { readonly status: RefreshStatus['status']; readonly tookMs: number };
 }
 
@@ -31,7 +34,7 @@ export interface Level extends Span {
   readonly desired: number;
 }
 
-export interface Figures extends Pick<History, 'usage' | 'refresh'> {
+export interface Figures extends Pick<History, 'usage' | 'setting' | 'refresh'> {
   readonly jobs: number;
   readonly killed: number;
   /** Jobs that were started again although an earlier run was still going, or had finished. */
@@ -49,6 +52,10 @@ export interface Figures extends Pick<History, 'usage' | 'refresh'> {
   readonly toDesiredMs?: number;
   readonly reached: boolean;
 }
+
+/** Returns how much of a span lies in the time that is measured. */
+export const measuredMs = (span: Span, { from, to }: Span): number =>
+  Math.max(0, Math.min(span.to, to) - Math.max(span.from, from));
 
 export function capacityLevels({ instances, workload }: Pick<History, 'instances' | 'workload'>): Level[] {
   const events: { at: number; by?: number; capacity?: number }[] = [
@@ -101,27 +108,26 @@ function countRunTwice(runs: readonly Run[]): number {
 }
 
 export function measure(history: History): Figures {
-  const { workload, runs, usage, refresh } = history;
+  const { workload, runs, usage, setting, refresh } = history;
   const { arrivals, desired, from, to } = workload;
   const levels = capacityLevels(history);
   const killed = runs.filter((run) => run.killed);
   const firstStarts = new Map(runs.toReversed().map((run) => [run.job, run.from]));
   const waits = arrivals.flatMap(({ at }, job) => (at < from ? [] : (firstStarts.get(job) ?? to) - at));
 
-  const measuredMs = (span: Span): number => Math.max(0, Math.min(span.to, to) - Math.max(span.from, from));
-
   const drops = desired.filter(({ capacity }, index) => capacity < (desired[index - 1]?.capacity ?? 0));
   const met = levels.filter((level) => level.billed <= level.desired);
   const tookMs = drops.map(({ at }) => (met.find((level) => level.from >= at)?.from ?? to) - at);
   return {
     usage,
+    setting,
     refresh,
     jobs: waits.length,
     killed: killed.length,
     runTwice: countRunTwice(runs),
     lostMs: sum(killed, (run) => run.to - run.from),
-    billedMs: sum(history.instances, measuredMs),
-    workMs: sum(runs, (run) => (run.killed ? 0 : measuredMs(run))) / workload.slots,
+    billedMs: sum(history.instances, (life) => measuredMs(life, workload)),
+    workMs: sum(runs, (run) => (run.killed ? 0 : measuredMs(run, workload))) / workload.slots,
     surplusMs: surplusInstanceMs(levels),
     floorMs: unavoidableSurplusMs(history),
     meanWaitMs: mean(waits) ?? 0,

@@ -4,25 +4,26 @@ import { printable } from '../core/text.ts';
 import { HOUR } from '../core/timing.ts';
 import { type Markup, renderChart, sharedFrame } from './charts.ts';
 import type { Comparison } from './comparison.ts';
-import { surplusInstanceMs } from './measure.ts';
 import { STYLE } from './page-style.ts';
 import type { Result } from './results.ts';
 import type { Scenario } from './scenario.ts';
 import { STRATEGY_TITLES } from './strategy.ts';
-import { describeScenario, legendFor, plural, summarySentences, tableRows } from './wording.ts';
+import { summarySentences } from './verdict.ts';
+import { describeScenario, legendFor, plural, tableRows } from './wording.ts';
 
 const SWATCH = 'M0 1h22v8H0z';
-const KEY = [
-  ['billed', 'M0 5h22', 'billed instances'],
-  ['desired', 'M0 5h22', 'desired capacity'],
-  ['surplus', SWATCH, 'surplus'],
-  ['shade-0', SWATCH, 'idle'],
-  ['shade-2', SWATCH, 'some slots run jobs'],
-  ['shade-4', SWATCH, 'all do'],
-  ['kill', 'M12 1l8 8m0-8l-8 8', 'jobs killed'],
-].map(
-  ([kind, path, text]) => html`<span><svg aria-hidden="true"><path class="${kind}" d="${path}"/></svg>${text}</span>`,
-);
+const keyFor = ({ scaling }: Scenario): Markup[] =>
+  [
+    ['billed', 'M0 5h22', 'billed instances'],
+    ['desired', 'M0 5h22', scaling ? 'work' : 'desired capacity'],
+    ['surplus', SWATCH, scaling ? 'waste' : 'surplus'],
+    ['shade-0', SWATCH, 'idle'],
+    ['shade-2', SWATCH, 'some slots run jobs'],
+    ['shade-4', SWATCH, 'all do'],
+    ['kill', 'M12 1l8 8m0-8l-8 8', 'jobs killed'],
+  ].map(
+    ([kind, path, text]) => html`<span><svg aria-hidden="true"><path class="${kind}" d="${path}"/></svg>${text}</span>`,
+  );
 
 function table(results: readonly Result[]): Markup {
   const [heads = [], ...rows] = tableRows(results);
@@ -46,7 +47,7 @@ function section(scenario: Scenario, index: number, { results, traces, seeds }: 
   const figures = own.map(({ strategy, trace }) => {
     const title = STRATEGY_TITLES[strategy];
     const killed = `${plural(trace.kills, 'job')} killed`;
-    const surplus = `${(surplusInstanceMs(trace.levels) / HOUR).toFixed(1)} surplus hours`;
+    const surplus = `${(trace.excessMs / HOUR).toFixed(1)} ${scenario.scaling ? 'wasted' : 'surplus'} hours`;
     return html`<figure class="${strategy}">
       <figcaption><b>${title}</b>
         <p class="note"><span class="${trace.kills > 0 ? 'harm' : ''}">${killed}</span>, ${surplus}</p>
@@ -58,8 +59,8 @@ function section(scenario: Scenario, index: number, { results, traces, seeds }: 
     <h2>${printable(scenario.name)}</h2>
     <p class="note">${describeScenario(scenario)}.</p>
     ${table(results.filter((result) => result.scenario === scenario.name))}
-    <p class="key note"><b>Seed ${seeds[0]}, a row an instance</b>${KEY}</p>
-    <div class="charts">${figures}</div>
+    <p class="key note"><b>Seed ${seeds[0]}, a row an instance</b>${keyFor(scenario)}</p>
+    <div class="charts${scenario.scaling ? ' scaled' : ''}">${figures}</div>
   </section>`;
 }
 
@@ -71,11 +72,11 @@ export async function renderPage(comparison: Comparison): Promise<string> {
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Ways to scale in, compared</title>
+<title>Ways to scale, compared</title>
 <style>${raw(STYLE)}</style>
-<h1>Ways to scale in, compared</h1>
-<div class="verdict">${summarySentences(results).map((line) => html`<p>${line}</p>`)}</div>
-<p class="note">Simulated on a model of Auto Scaling, with the same jobs for every strategy. ${legendFor(seeds.length)}</p>
+<h1>Ways to scale, compared</h1>
+<div class="verdict">${summarySentences(results).map((line) => html`<p>${printable(line)}</p>`)}</div>
+<p class="note">Simulated, with the same jobs for every strategy. ${legendFor(scenarios, seeds.length).join(' ')}</p>
 ${scenarios.length > 1 ? html`<nav>${links}</nav>` : ''}
 ${scenarios.map((scenario, index) => section(scenario, index, comparison))}
 </html>

@@ -3,6 +3,8 @@ import { flatGroup, mean, min, rollup, sum } from 'd3-array';
 import { HOUR, SECOND } from '../core/timing.ts';
 import type { Figures } from './measure.ts';
 import type { Service } from './network.ts';
+import type { PeerSetting } from './peers/controllers.ts';
+import type { Scenario } from './scenario.ts';
 import type { StrategyName } from './strategy.ts';
 
 export interface MeasuredTrial extends Figures {
@@ -24,8 +26,15 @@ export interface Result {
   readonly billedInstanceHours: number;
   /** The jobs' time divided by an instance's slots. The rest of `billedInstanceHours` is waste. */
   readonly workInstanceHours: number;
-  readonly surplusInstanceHours: number;
+  /** The hours billed above the desired capacity. It is null with `scaling`, where each strategy sets its own. */
+  readonly surplusInstanceHours: number | null;
   readonly queueWaitSeconds: number;
+  /** It is null without `scaling`. */
+  readonly metTargetWait: boolean | null;
+  /** For a peer that sizes its own fleet, the best setting of each seed. */
+  readonly settings: readonly PeerSetting[] | null;
+  /** With `scaling` and a price: the instances' bill at this rate, and for idlefence its own cost too. */
+  readonly dollarsAMonth: number | null;
   readonly queueWaitP99Seconds: number;
   readonly timeToDesiredSeconds: number | null;
   /**
@@ -38,7 +47,11 @@ export interface Result {
   readonly apiCostDollars: number;
 }
 
-const rounded = (value: number): number => Number(value.toPrecision(6));
+const MONTH_MS = 730 * HOUR;
+/** What idlefence costs a group each month apart from its requests: metrics, alarms, logs and the Lambdas' time. */
+const OWN_DOLLARS_A_MONTH = 8.3;
+
+export const rounded = (value: number): number => Number(value.toPrecision(6));
 
 /**
  * Replaces the oracle's surplus with the lowest unavoidable surplus of any strategy that killed no job. That makes it a
@@ -53,7 +66,12 @@ function withOracleBound(trials: readonly MeasuredTrial[]): MeasuredTrial[] {
   return trials.map((one) => (one.strategy === 'oracle' ? { ...one, surplusMs: floors.get(one.seed) ?? 0 } : one));
 }
 
-function summarizeSeeds(scenario: string, strategy: StrategyName, trials: readonly MeasuredTrial[]): Result {
+function summarizeSeeds(
+  { name, scaling, durationMs }: Scenario,
+  strategy: StrategyName,
+  trials: readonly MeasuredTrial[],
+  price: number | undefined,
+): Result {
   function meanOver(figure: (one: MeasuredTrial) => number | undefined, unit = 1): number | null {
     const value = mean(trials, figure);
     return value === undefined ? null : rounded(value / unit);
@@ -67,18 +85,28 @@ function summarizeSeeds(scenario: string, strategy: StrategyName, trials: readon
   };
   const ended = (status: string): number => trials.filter(({ refresh }) => refresh?.status === status).length;
   const refreshHours = meanOver(({ refresh }) => (refresh?.status === 'Successful' ? refresh.tookMs : undefined), HOUR);
+  const billedInstanceHours = meanOver(({ billedMs }) => billedMs, HOUR) ?? 0;
+  const queueWaitSeconds = meanOver(({ meanWaitMs }) => meanWaitMs, SECOND) ?? 0;
+  const apiCostDollars = meanOver(({ usage }) => usage.dollars) ?? 0;
+  const dollarsAMonth = (hourly: number): number =>
+    ((billedInstanceHours * hourly + apiCostDollars) * MONTH_MS) / durationMs +
+    (strategy === 'idlefence' ? OWN_DOLLARS_A_MONTH : 0);
+  const settings = trials.flatMap(({ setting }) => setting ?? []);
   return {
-    scenario,
+    scenario: name,
     strategy,
     seeds: trials.length,
     jobs: sum(trials, ({ jobs }) => jobs),
     jobsKilled: sum(trials, ({ killed }) => killed),
     jobsRunTwice: sum(trials, ({ runTwice }) => runTwice),
     workLostHours: meanOver(({ lostMs }) => lostMs, HOUR) ?? 0,
-    billedInstanceHours: meanOver(({ billedMs }) => billedMs, HOUR) ?? 0,
+    billedInstanceHours,
     workInstanceHours: meanOver(({ workMs }) => workMs, HOUR) ?? 0,
-    surplusInstanceHours: meanOver(({ surplusMs }) => surplusMs, HOUR) ?? 0,
-    queueWaitSeconds: meanOver(({ meanWaitMs }) => meanWaitMs, SECOND) ?? 0,
+    surplusInstanceHours: scaling ? null : meanOver(({ surplusMs }) => surplusMs, HOUR),
+    queueWaitSeconds,
+    metTargetWait: scaling ? queueWaitSeconds <= scaling.targetWaitMs / SECOND : null,
+    settings: settings.length > 0 ? settings : null,
+    dollarsAMonth: scaling && price !== undefined ? rounded(dollarsAMonth(price)) : null,
     queueWaitP99Seconds: meanOver(({ p99WaitMs }) => p99WaitMs, SECOND) ?? 0,
     timeToDesiredSeconds: meanOver(({ toDesiredMs }) => toDesiredMs, SECOND),
     seedsAboveDesired: trials.filter(({ reached }) => !reached).length,
@@ -87,16 +115,22 @@ function summarizeSeeds(scenario: string, strategy: StrategyName, trials: readon
       : null,
     apiCalls: sum(Object.values(byService)),
     apiCallsByService: byService,
-    apiCostDollars: meanOver(({ usage }) => usage.dollars) ?? 0,
+    apiCostDollars,
   };
 }
 
-export function summarizeTrials(trials: readonly MeasuredTrial[]): Result[] {
-  return flatGroup(trials, ({ scenario }) => scenario).flatMap(([scenario, ofScenario]) =>
-    flatGroup(withOracleBound(ofScenario), ({ strategy }) => strategy).map(([strategy, own]) =>
-      summarizeSeeds(scenario, strategy, own),
-    ),
-  );
+/** @param price is what an instance costs, in dollars an hour */
+export function summarizeTrials(
+  scenarios: readonly Scenario[],
+  trials: readonly MeasuredTrial[],
+  price?: number,
+): Result[] {
+  return scenarios.flatMap((scenario) => {
+    const ofScenario = withOracleBound(trials.filter((one) => one.scenario === scenario.name));
+    return flatGroup(ofScenario, ({ strategy }) => strategy).map(([strategy, own]) =>
+      summarizeSeeds(scenario, strategy, own, price),
+    );
+  });
 }
 
 export interface Total {
@@ -110,8 +144,10 @@ export interface Total {
   readonly apiCostDollars: number;
 }
 
+/** Adds up the scenarios that have no `scaling`. */
 export function totalByStrategy(results: readonly Result[]): Total[] {
-  return flatGroup(results, ({ strategy }) => strategy).map(([strategy, own]) => ({
+  const unscaled = results.filter(({ metTargetWait }) => metTargetWait === null);
+  return flatGroup(unscaled, ({ strategy }) => strategy).map(([strategy, own]) => ({
     strategy,
     jobsKilled: sum(own, (one) => one.jobsKilled),
     jobsRunTwice: sum(own, (one) => one.jobsRunTwice),

@@ -73,6 +73,8 @@ export const whole = (least: number, most: number): v.GenericSchema<number> => b
 const fields = <Entries extends v.ObjectEntries>(entries: Entries) =>
   v.strictObject(entries, `must be an object with ${Object.keys(entries).join(', ')}`);
 
+export const TARGET_WAIT = durationSchema('1s', '24h');
+export const LAUNCH_TIME = durationSchema('1s', '1h');
 const time = durationSchema('0s', `${LIMITS.days}d`);
 const capacity = whole(0, LIMITS.instances);
 const jobLength = durationSchema('100ms', `${LIMITS.jobHours}h`);
@@ -92,7 +94,7 @@ const followLoad = fields({
   max: v.optional(whole(1, LIMITS.instances), LIMITS.instances),
 });
 const scaling = fields({
-  targetWait: durationSchema('1s', '24h'),
+  targetWait: TARGET_WAIT,
   min: v.optional(capacity, 0),
   max: v.optional(whole(1, LIMITS.instances), LIMITS.instances),
 });
@@ -111,7 +113,7 @@ const schema = fields({
     v.lazy((given) => (Array.isArray(given) ? steps : typeof given === 'object' ? followLoad : capacity)),
   ),
   scaling: v.optional(scaling),
-  launchTime: v.optional(durationSchema('1s', '1h')),
+  launchTime: v.optional(LAUNCH_TIME),
   refresh: v.optional(range),
   warmUp: v.optional(time),
   duration: v.optional(durationSchema('1m', `${LIMITS.days}d`)),

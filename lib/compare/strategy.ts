@@ -6,19 +6,28 @@ import type { AutoScalingGroup, GroupOptions, Instance } from '../sim/auto-scali
 import type { SimulatedRun } from '../sim/machine.ts';
 import type { MemoryQueue } from '../sim/memory-queue.ts';
 import type { Network } from './network.ts';
-import type { Scaling } from './scenario.ts';
+import { isPeer } from './peers/controllers.ts';
+import type { Scaling, Scenario } from './scenario.ts';
 
 export const STRATEGY_TITLES = {
   default: 'Default policy',
   'draining-hook': 'Default policy and a draining hook',
   'read-only-lambda': 'A Lambda that only reads idleness',
   'protection-and-hook': 'Protection around each job, and a hook',
+  'protection-and-stop': 'Protection, and the least loaded stop receiving',
+  'target-tracking': 'Target tracking, with protection',
+  'poll-and-idle': 'A poller, and idle instances end themselves',
+  'bin-packed': 'The same, with a scheduler that packs jobs',
   idlefence: 'idlefence',
   oracle: 'Oracle',
 } as const;
 
 export type StrategyName = keyof typeof STRATEGY_TITLES;
 export const STRATEGY_NAMES = Object.keys(STRATEGY_TITLES) as StrategyName[];
+
+/** Only idlefence runs both with a given capacity and with `scaling`. */
+export const strategiesFor = ({ scaling }: Pick<Scenario, 'scaling'>): StrategyName[] =>
+  STRATEGY_NAMES.filter((name) => name === 'idlefence' || isPeer(name) === (scaling !== undefined));
 
 /** What a trial gives to every strategy alike. */
 export interface StrategyContext {
@@ -43,6 +52,6 @@ export interface Strategy {
   /** Called once, when the group exists and before the first job arrives. */
   start?(): void;
   boot(instance: Instance, queue: Queue): { switchOff(): void };
-  /** Called when the desired capacity has changed or a refresh has begun. Only the oracle uses it. */
+  /** Called when the desired capacity has changed or a refresh has begun. */
   onChange?(refreshing: boolean): void;
 }

@@ -9,21 +9,24 @@ import { SIMULATED_ACCOUNT } from '../sim/fakes.ts';
 import type { SimulatedRun } from '../sim/machine.ts';
 import { MemoryQueue } from '../sim/memory-queue.ts';
 import { virtualTime } from '../sim/virtual-time.ts';
-import { defaultPolicy, drainingHook, protectionAndHook, readOnlyLambda } from './alternatives.ts';
+import { defaultPolicy, drainingHook, protectionAndHook, protectionAndStop, readOnlyLambda } from './alternatives.ts';
 import { fenced } from './fenced.ts';
 import type { History } from './measure.ts';
 import { Network, noUsage } from './network.ts';
 import { oracle } from './oracle.ts';
+import { isPeer, type PeerName } from './peers/controllers.ts';
+import { sweep } from './peers/sweep.ts';
 import type { Scenario } from './scenario.ts';
 import type { Strategy, StrategyContext, StrategyName } from './strategy.ts';
 import { placeJobs, WarmUpQueue } from './warm-up.ts';
 import { drawWorkload, randomStream } from './workload.ts';
 
-const STRATEGIES: Record<StrategyName, (context: StrategyContext) => Strategy> = {
+const STRATEGIES: Record<Exclude<StrategyName, PeerName>, (context: StrategyContext) => Strategy> = {
   default: defaultPolicy,
   'draining-hook': drainingHook,
   'read-only-lambda': readOnlyLambda,
   'protection-and-hook': protectionAndHook,
+  'protection-and-stop': protectionAndStop,
   idlefence: fenced,
   oracle,
 };
@@ -47,6 +50,7 @@ export async function runTrial(
   rules: PolicySettings,
   onProgress?: (share: number) => void,
 ): Promise<History> {
+  if (isPeer(name)) return sweep(name, scenario, seed, onProgress);
   const workload = drawWorkload(scenario, seed);
   const { arrivals, desired, from, to } = workload;
   const [{ capacity: instances }, ...changes] = desired;

@@ -1,17 +1,21 @@
 // Turns results into sentences and table cells, for both the terminal and the page.
 import { least } from 'd3-array';
 import { SECOND } from '../core/timing.ts';
+import type { PeerSetting } from './peers/controllers.ts';
 import { type Result, type Total, totalByStrategy } from './results.ts';
+import { wasteHours } from './savings.ts';
 import type { Scenario } from './scenario.ts';
 import type { StrategyName } from './strategy.ts';
 
 /** No ratio is given to a surplus below this, since it would be mostly noise. */
 const MIN_COMPARED_HOURS = 0.1;
 
-const count = new Intl.NumberFormat('en-US').format;
+export const count = new Intl.NumberFormat('en-US').format;
 export const plural = (number: number, noun: string): string => `${count(number)} ${noun}${number === 1 ? '' : 's'}`;
 const figure = new Intl.NumberFormat('en-US', { maximumSignificantDigits: 3 }).format;
 const dollars = (amount: number): string => `$${amount.toFixed(amount < 10 ? 3 : 2)}`;
+export const wholeDollars = (amount: number): string => `$${count(Math.round(amount))}`;
+export const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 
 export function time(seconds: number): string {
   const [unit, size] = seconds < 100 ? ['s', 1] : seconds < 6000 ? ['min', 60] : ['h', 3600];
@@ -30,12 +34,38 @@ function refreshOutcome({ refresh, seeds }: Result): string | undefined {
   return seen.map(([outcome, times]) => (times < seeds ? `${times} ${outcome}` : outcome)).join(', ');
 }
 
-const COLUMNS: Record<string, (result: Result) => string | undefined> = {
+function describeSetting({ slotsPerJob, spareSlots, minInstances, idleSeconds }: PeerSetting): string {
+  const parts = [
+    spareSlots === 0 ? `${figure(slotsPerJob)} slots a job` : plural(spareSlots, 'spare slot'),
+    minInstances > 0 && `min ${minInstances}`,
+    idleSeconds > 0 && `idle ${time(idleSeconds)}`,
+  ];
+  return parts.filter(Boolean).join(', ');
+}
+
+type Columns = Record<string, (result: Result) => string | undefined>;
+
+const FIRST_COLUMNS: Columns = {
   Strategy: ({ strategy }) => strategy,
   'Jobs killed': ({ jobsKilled }) => count(jobsKilled),
   'Run twice': ({ jobsRunTwice }) => count(jobsRunTwice),
+};
+
+const SCALING_COLUMNS: Columns = {
+  ...FIRST_COLUMNS,
+  'Billed hours': ({ billedInstanceHours }) => billedInstanceHours.toFixed(1),
+  'Work hours': ({ workInstanceHours }) => workInstanceHours.toFixed(1),
+  Waste: (result) => (result.workInstanceHours > 0 ? percent(wasteHours(result) / result.workInstanceHours) : ''),
+  'Queue wait': ({ queueWaitSeconds, metTargetWait }) => `${time(queueWaitSeconds)}${metTargetWait ? '' : ' (missed)'}`,
+  'p99 wait': ({ queueWaitP99Seconds }) => time(queueWaitP99Seconds),
+  'A month': ({ dollarsAMonth }) => (dollarsAMonth === null ? undefined : wholeDollars(dollarsAMonth)),
+  'Best setting': ({ settings }) => settings?.[0] && describeSetting(settings[0]),
+};
+
+const COLUMNS: Columns = {
+  ...FIRST_COLUMNS,
   'Work lost': ({ workLostHours }) => (workLostHours > 0 ? time(workLostHours * 3600) : '0'),
-  'Surplus hours': ({ surplusInstanceHours }) => surplusInstanceHours.toFixed(2),
+  'Surplus hours': ({ surplusInstanceHours }) => surplusInstanceHours?.toFixed(2),
   'Queue wait': ({ queueWaitSeconds }) => time(queueWaitSeconds),
   'To desired': ({ timeToDesiredSeconds: seconds, seedsAboveDesired }) =>
     seconds === null ? undefined : `${seedsAboveDesired > 0 ? '> ' : ''}${time(seconds)}`,
@@ -46,17 +76,29 @@ const COLUMNS: Record<string, (result: Result) => string | undefined> = {
 
 /** Returns the headings, then a row for each strategy of one scenario. Columns that do not apply are left out. */
 export function tableRows(results: readonly Result[]): string[][] {
-  const columns = Object.entries(COLUMNS).filter(([, cell]) => results.some((result) => cell(result) !== undefined));
+  const columns = Object.entries(results[0]?.metTargetWait === null ? COLUMNS : SCALING_COLUMNS).filter(([, cell]) =>
+    results.some((result) => cell(result) !== undefined),
+  );
   return [columns.map(([head]) => head), ...results.map((result) => columns.map(([, cell]) => cell(result) ?? ''))];
 }
 
-export const legendFor = (seeds: number): string =>
-  `Jobs killed and run twice are totals of ${plural(seeds, 'seed')}, and the rest are means. ` +
-  'Surplus is instance-hours billed above the desired capacity.';
+export function legendFor(scenarios: readonly Scenario[], seeds: number): string[] {
+  const lines = [`Jobs killed and run twice are totals of ${plural(seeds, 'seed')}, and the rest are means.`];
+  if (scenarios.some(({ scaling }) => !scaling))
+    lines.push('Surplus is instance-hours billed above the desired capacity.');
+  if (scenarios.every(({ scaling }) => !scaling)) return lines;
+  return [
+    ...lines,
+    "Work is the jobs' time divided by an instance's slots. Waste is the rest of the bill, as a share of the work.",
+    "Each peer's setting was chosen with hindsight for each seed, and the first is shown. idlefence has its defaults.",
+    'bin-packed needs a central scheduler, which SQS is not, so it never counts as the best peer.',
+  ];
+}
 
-/** Returns a few sentences that answer "what would idlefence save me?". */
-export function summarySentences(results: readonly Result[]): string[] {
+/** Returns a few sentences about the scenarios in which the desired capacity is given. */
+export function surplusSentences(results: readonly Result[]): string[] {
   const totals = totalByStrategy(results);
+  if (totals.length === 0) return [];
   const totalFor = (name: StrategyName): Total => totals.find(({ strategy }) => strategy === name) as Total;
   const [ours, bound] = [totalFor('idlefence'), totalFor('oracle')];
   const hours = ({ surplusInstanceHours }: Total): string => surplusInstanceHours.toFixed(2);
@@ -64,8 +106,8 @@ export function summarySentences(results: readonly Result[]): string[] {
     theirs >= MIN_COMPARED_HOURS ? ` (idlefence: ${(ours.surplusInstanceHours / theirs).toFixed(2)} times that)` : '';
   const peers = totals.filter((one) => one !== ours && one !== bound && one.jobsKilled + one.refreshesUnfinished === 0);
   const best = least(peers, (one) => one.surplusInstanceHours);
-  const scenarios = new Set(results.map(({ scenario }) => scenario)).size;
-  const over = scenarios > 1 ? `Over all ${scenarios} scenarios, ` : '';
+  const scenarios = results.filter(({ strategy }) => strategy === 'oracle').length;
+  const over = scenarios > 1 ? `Over ${scenarios} scenarios with a given capacity, ` : '';
   const lines = [
     `${over}idlefence killed ${plural(ours.jobsKilled, 'job')}, and the default policy ${count(totalFor('default').jobsKilled)}.`,
     `Surplus instance-hours: idlefence ${hours(ours)}, the oracle's bound ${hours(bound)}${times(bound)}.`,
@@ -84,7 +126,8 @@ export function summarySentences(results: readonly Result[]): string[] {
   ];
 }
 
-export function describeScenario({ instances, zones, slots, jobs, desired, refresh, durationMs }: Scenario): string {
+export function describeScenario(scenario: Scenario): string {
+  const { instances, zones, slots, jobs, desired, scaling, launchMs, refresh, durationMs } = scenario;
   const fleet = `${instances ? plural(instances, 'instance') : 'Instances'} of ${plural(slots, 'slot')} in ${plural(zones, 'zone')}`;
   const work = Array.isArray(jobs)
     ? plural(jobs.length, 'recorded job')
@@ -94,6 +137,15 @@ export function describeScenario({ instances, zones, slots, jobs, desired, refre
     ? 'desired follows the load'
     : steps.length > 0 &&
       `desired ${steps.length > 5 ? `changes ${steps.length} times` : `goes to ${steps.join(', ')}`}`;
-  const parts = [fleet, work, change, refresh && 'an instance refresh', `measured for ${time(durationMs / SECOND)}`];
+  const batches = !Array.isArray(jobs) && jobs.batch.max > 1 && `in batches of ${jobs.batch.min} to ${jobs.batch.max}`;
+  const sizing =
+    scaling && `a launch takes ${time(launchMs / SECOND)}; the target wait is ${time(scaling.targetWaitMs / SECOND)}`;
+  const parts = [
+    fleet,
+    batches ? `${work}, ${batches}` : work,
+    sizing ?? change,
+    refresh && 'an instance refresh',
+    `measured for ${time(durationMs / SECOND)}`,
+  ];
   return parts.filter(Boolean).join('; ');
 }

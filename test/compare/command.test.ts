@@ -24,7 +24,7 @@ test('simulate prints a table and writes a page on which a name stays text', asy
     /Strategy +Jobs killed +Run twice +Work lost +Surplus hours +Queue wait +To desired +API calls +API cost/,
   );
   expect(out).toMatch(/^ +idlefence +0 +0 +\d/m);
-  expect(out).toContain('--seeds 30');
+  expect(out).toContain('--seeds 10');
   expect(out).not.toContain('\u001b');
   expect(err).toContain('100% done');
 
@@ -34,7 +34,7 @@ test('simulate prints a table and writes a page on which a name stays text', asy
   const charts = Object.fromEntries(
     [...page.matchAll(/<figure class="(.*?)">(.*?)<\/figure>/gs)].map(([, key, svg]) => [key, svg]),
   );
-  expect(Object.keys(charts)).toHaveLength(6);
+  expect(Object.keys(charts)).toHaveLength(7);
   expect(charts.default).toContain('class="kill"');
   expect(charts.idlefence).not.toContain('class="kill"');
 });
@@ -60,18 +60,20 @@ test('a page that cannot be written is refused before anything runs', async ({ o
   expect(err).toMatch(/^idlefence: --html absent\/page.html cannot be written/);
 });
 
-test('no name means the four workloads, and the examples are read', async () => {
+test('no name means the five workloads that scale, and the examples are read', async () => {
   expect((await scenariosOf([], {})).map(({ name }) => name)).toEqual([
-    '3h-1-slot',
-    '3h-4-slots',
-    '30m-4-slots',
-    '5m-8-slots',
+    'scale-10m-1-slot',
+    'scale-30m-4-slots',
+    'scale-3h-4-slots',
+    'scale-5m-batches',
+    'scale-20m-16-slots',
   ]);
   const [csv, json] = await scenariosOf(
     ['jobs.csv', 'night-drop.json'].map((file) => join(ROOT, 'examples/simulate', file)),
     {},
   );
   expect(csv.jobs).toHaveLength(60);
+  expect(csv).toMatchObject({ scaling: { targetWaitMs: 30_000 }, launchMs: 90_000 });
   expect(json.desired.map(({ capacity }) => capacity)).toEqual([18, 12]);
   await expect(scenariosOf(['daily'], {})).rejects.toThrow(/neither a file nor a built-in scenario: .*daily-cycle/);
 });

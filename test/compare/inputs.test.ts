@@ -91,7 +91,7 @@ describe('a scenario', () => {
       const days = await Promise.all(files.map(async (file) => checkedInstanceDays(await scenarioOf(file), 1)));
       return defaultSeedsFor(days.reduce((a, b) => a + b));
     };
-    expect(await seedsFor(Object.values(BUILT_IN_SCENARIOS).slice(0, 4))).toBe(3);
+    expect(await seedsFor([DROP])).toBe(3);
     expect(await seedsFor([{ ...DROP, instances: 100, desired: 100, duration: '24h' }])).toBe(1);
   });
 

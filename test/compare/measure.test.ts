@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { measure } from '../../lib/compare/measure.ts';
 import { noUsage } from '../../lib/compare/network.ts';
 import { summarizeTrials } from '../../lib/compare/results.ts';
-import { summarySentences } from '../../lib/compare/wording.ts';
+import { summarySentences } from '../../lib/compare/verdict.ts';
 import { drawWorkload } from '../../lib/compare/workload.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { scenarioOf } from '../support/small-comparison.ts';
@@ -57,14 +57,17 @@ test('the oracle gets the lowest floor of a harmless run, and the best peer is o
     ...measure(history),
     ...{ scenario: 'one', seed: 1, strategy, killed, surplusMs: surplus * HOUR, floorMs: floor * HOUR },
   });
-  const results = summarizeTrials([
-    row('default', 5, 0, 0),
-    row('read-only-lambda', 1, 3, 1),
-    row('draining-hook', 0, 9, 4),
-    row('protection-and-hook', 0, 6, 2),
-    row('idlefence', 0, 3, 3),
-    row('oracle', 0, 2.5, 2.5),
-  ]);
+  const results = summarizeTrials(
+    [{ name: 'one' }],
+    [
+      row('default', 5, 0, 0),
+      row('read-only-lambda', 1, 3, 1),
+      row('draining-hook', 0, 9, 4),
+      row('protection-and-hook', 0, 6, 2),
+      row('idlefence', 0, 3, 3),
+      row('oracle', 0, 2.5, 2.5),
+    ],
+  );
   expect(results.at(-1).surplusInstanceHours).toBe(2);
   expect(summarySentences(results).join('\n')).toMatch(
     /bound 2\.00 .*1\.50 times.*\n.*protection-and-hook: 6\.00 .*0\.50 times/,

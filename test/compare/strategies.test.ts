@@ -1,13 +1,14 @@
 import { expect, test } from 'vitest';
 import { measure } from '../../lib/compare/measure.ts';
-import { STRATEGY_NAMES } from '../../lib/compare/strategy.ts';
+import { strategiesFor } from '../../lib/compare/strategy.ts';
 import { runTrial } from '../../lib/compare/trial.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
 import { minimumAge } from '../../lib/policy/rules/built-in.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
 import { compared, DROP, scenarioOf, trial } from '../support/small-comparison.ts';
 
-const HARMLESS = ['draining-hook', 'protection-and-hook', 'idlefence', 'oracle'];
+const STRATEGY_NAMES = strategiesFor({});
+const HARMLESS = ['draining-hook', 'protection-and-hook', 'protection-and-stop', 'idlefence', 'oracle'];
 
 test('every strategy has the same jobs on the same instances when the desired capacity drops', async () => {
   const hands = [];
@@ -48,6 +49,9 @@ test('the default policy kills, and of those that do not, none is below the orac
     expect(results[strategy].surplusInstanceHours).toBeGreaterThanOrEqual(results.oracle.surplusInstanceHours);
   }
   expect(results.idlefence.surplusInstanceHours).toBeLessThan(results['draining-hook'].surplusInstanceHours);
+  expect(results['protection-and-stop'].surplusInstanceHours).toBeLessThan(
+    results['protection-and-hook'].surplusInstanceHours,
+  );
   expect(results.idlefence.apiCallsByService).toMatchObject({ autoScaling: 0 });
   expect(results.idlefence.apiCostDollars).toBeGreaterThan(results['protection-and-hook'].apiCostDollars);
   expect(results['protection-and-hook'].apiCallsByService.autoScaling).toBeGreaterThan(0);

@@ -75,20 +75,28 @@ export function samCommand(): Command {
 
 const SCENARIOS = `
 A scenario is a .json file, a .csv file of real jobs, or one of these:
-  3h-1-slot, 3h-4-slots, 30m-4-slots, 5m-8-slots   the four that run by default
+  scaling   the default, in which each strategy sizes its own fleet: scale-10m-1-slot,
+            scale-30m-4-slots, scale-3h-4-slots, scale-5m-batches, scale-20m-16-slots
+  drops     one drop in capacity: 3h-1-slot, 3h-4-slots, 30m-4-slots, 5m-8-slots
   daily-cycle, saturated-refresh, all
 docs/internals/comparison.md describes the files, the strategies and the columns.`;
 
 export function simulateCommand(): Command {
   return command(
     'simulate',
-    'compare ways to scale in on a workload, in virtual time; needs no AWS account',
-    'idlefence simulate jobs.csv --slots 4',
+    'compare ways to scale on a workload, in virtual time; needs no AWS account',
+    'idlefence simulate jobs.csv --slots 4 --price 0.34',
   )
     .argument('[SCENARIO...]', 'what to simulate')
     .option('--seeds <count>', 'how many random runs to average (default: 3, or fewer for a large scenario)')
     .option('--first-seed <number>', 'the seed of the first of them', '1')
     .option('--slots <count>', "the jobs that an instance runs at once (default: the scenario's, or 1)")
+    .option(
+      '--target-wait <duration>',
+      "how long a job may wait on average (default: the scenario's, or 30s for a CSV)",
+    )
+    .option('--launch-time <duration>', "how long a launch takes (default: the scenario's, or 90s for a CSV)")
+    .option('--price <dollars>', "an instance's price for an hour, to give bills and the net saving a month")
     .option('--rules <file>', 'a module that exports `rules`, or a .json file in the form of IDLEFENCE_POLICY')
     .addOption(new Option('--dates <order>', 'how to read 01/02/2027 in a CSV').choices(['day-first', 'month-first']))
     .addOption(new Option('--decimal <mark>', 'how to read 1,234 in a CSV').choices(['point', 'comma']))

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { dirname, extname, isAbsolute, join } from 'node:path';
-import { BUILT_IN_SCENARIOS, DEFAULT_SCENARIOS } from '../../compare/built-in-scenarios.ts';
+import { BUILT_IN_SCENARIOS, DEFAULT_SCALING, SCENARIO_SETS } from '../../compare/built-in-scenarios.ts';
 import type { CsvConventions } from '../../compare/csv-cells.ts';
 import { parseJobs } from '../../compare/jobs-csv.ts';
 import { readScenario, type Scenario } from '../../compare/scenario.ts';
@@ -8,6 +8,7 @@ import { SettingError } from '../../core/errors.ts';
 import { readJson, readText } from '../../local/event-file.ts';
 
 const JOBS_FILE = { noun: 'file of jobs', megabytes: 50 };
+const SETS = new Map(Object.entries(SCENARIO_SETS));
 const SCENARIO_FILE = { noun: 'scenario', megabytes: 1 };
 
 async function scenarioOf(name: string, conventions: CsvConventions): Promise<Scenario> {
@@ -15,21 +16,18 @@ async function scenarioOf(name: string, conventions: CsvConventions): Promise<Sc
   if (Object.hasOwn(BUILT_IN_SCENARIOS, name)) return readScenario(BUILT_IN_SCENARIOS[name], name, jobsIn);
   if (!existsSync(name)) {
     throw new SettingError(
-      `${name} is neither a file nor a built-in scenario: ${Object.keys(BUILT_IN_SCENARIOS).join(', ')}, all.`,
+      `${name} is neither a file nor a built-in scenario: ${[...SCENARIO_SETS.all, ...SETS.keys()].join(', ')}.`,
     );
   }
   const kind = extname(name).toLowerCase();
   if (/^\.(xlsx?|ods|numbers)$/.test(kind)) throw new SettingError(`${name} is a workbook. Save it as CSV.`);
-  if (!/^\.jsonc?$/.test(kind)) return readScenario({ jobs: name }, name, jobsIn);
+  if (!/^\.jsonc?$/.test(kind)) return readScenario({ ...DEFAULT_SCALING, jobs: name }, name, jobsIn);
   const beside = (path: string) => jobsIn(isAbsolute(path) ? path : join(dirname(name), path));
   return readScenario(await readJson(name, SCENARIO_FILE), name, beside);
 }
 
 export async function scenariosOf(names: readonly string[], conventions: CsvConventions): Promise<Scenario[]> {
-  const wanted =
-    names.length > 0
-      ? names.flatMap((name) => (name === 'all' ? Object.keys(BUILT_IN_SCENARIOS) : name))
-      : DEFAULT_SCENARIOS;
+  const wanted = names.length > 0 ? names.flatMap((name) => SETS.get(name) ?? name) : SCENARIO_SETS.scaling;
   const scenarios = new Map<string, Scenario>();
   for (const name of new Set(wanted)) {
     const scenario = await scenarioOf(name, conventions);
