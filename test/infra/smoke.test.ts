@@ -3,6 +3,7 @@
 import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
 import { isHeld } from '../../lib/fence/record.ts';
 import { loopbackEnvironment, loopbackSettings } from '../../lib/local/environment.ts';
@@ -129,6 +130,19 @@ async function smoke(fault) {
   return { passed, lines };
 }
 
+test('its updates change the launch template and the policies, and keep the group and the table', () => {
+  const [original, changed, without] = [...stacks.values()].map(({ stack }) => deploymentOf(stack));
+  const before = original.all();
+  const differing = changed.all().filter((resource, index) => !isDeepStrictEqual(resource, before[index]));
+  expect(differing.map(({ name }) => name)).toEqual(['LaunchTemplate']);
+  const group = changed.get('WorkersASG');
+  expect(without.get('WorkersASG')).toMatchObject({
+    id: group.id,
+    Properties: { ...group.Properties, TerminationPolicies: ['Default'] },
+  });
+  expect(without.get('FenceTable')).toEqual(changed.get('FenceTable'));
+});
+
 test('the smoke test passes on a fleet that works', async () => {
   const { passed, lines } = await smoke();
   expect(lines.filter((line) => !line.startsWith('ok: '))).toEqual([]);
@@ -153,7 +167,7 @@ test.each([
   ['policy left on', 'FAILED: The group still has the policy that the update turned off.'],
   ['hook ignored', 'FAILED: The hook let i-3 be terminated under its job.'],
   ['update interrupted', 'FAILED: cdk deploy failed.'],
-])('it fails on the fault "%s", and still destroys the stack', async (fault, line) => {
+])('the smoke test fails on the fault "%s", and still destroys the stack', async (fault, line) => {
   const { passed, lines } = await smoke(fault);
   expect(lines.slice(-2)).toEqual([line, 'ok: the stack is deleted']);
   expect(passed).toBe(false);

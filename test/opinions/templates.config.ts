@@ -5,5 +5,7 @@ export default defineConfig({
   test: {
     ...suite.test,
     setupFiles: [...suite.test.setupFiles, 'test/opinions/keep-templates.ts'],
+    // These are slow, and another test of their file synthesizes the same stacks.
+    testNamePattern: /^(?!the smoke test (passes|fails))/,
   },
 });

@@ -33,8 +33,7 @@ rmSync(TEMPLATES, { recursive: true, force: true });
 mkdirSync(TEMPLATES, { recursive: true });
 const sources = globSync('infra/**/*.ts', { cwd: ROOT });
 const options = ['--run', '--reporter=dot', '--config', 'test/opinions/templates.config.ts'];
-if (!(await succeeds('vitest', ['related', ...sources, ...options])))
-  fail('A test failed, so templates may be missing.');
+const testsPass = await succeeds('vitest', ['related', ...sources, ...options]);
 const templates = readdirSync(TEMPLATES).map((name) => join(TEMPLATES, name));
 if (templates.length === 0) fail('The tests synthesized no template.');
 
@@ -43,5 +42,6 @@ const shares = Map.groupBy(templates, (_, index) => index % availableParallelism
 const results = await Promise.all(
   Array.from(shares, (share) => succeeds(cfnLint, ['--ignore-checks', ...IGNORED, '--template', ...share])),
 );
-if (results.includes(false)) fail(`cfn-lint found the problems above. Each template is named after its test file.`);
+if (results.includes(false)) fail('cfn-lint found the problems above. Each template is named after its test file.');
 console.log(`cfn-lint accepts all ${templates.length} templates that the tests synthesize.`);
+if (!testsPass) fail('But a test failed, so some templates may be missing.');
