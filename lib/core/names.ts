@@ -50,6 +50,20 @@ export const FLEET_METRICS = {
   faults: 'ReconcilerFaults',
 } as const;
 
+/**
+ * What the reconciler publishes once a minute while it sizes the fleet. Each metric costs $0.30 a month, so the backlog
+ * is left to SQS's own metrics, and the reasons to the log.
+ */
+export const SCALING_METRICS = {
+  /** The slots, busy or free, of the instances that take work. */
+  ready: 'SlotsReady',
+  /** The slots that the desired capacity stands for. */
+  wanted: 'SlotsWanted',
+} as const;
+
+/** The `event` of the line that is logged when the size or its reason changes. It has the fields of `Sizing` too. */
+export const SIZED_EVENT = 'sized';
+
 /** What the reconciler publishes in shadow mode too. */
 export const SHADOW_METRICS = {
   /** The jobs that were running on instances when they were terminated. */

@@ -35,6 +35,21 @@ const duration = (...range: Parameters<typeof durationSchema>): Kind<'duration',
 
 const script = text('script', /\S/, 'must be a shell command');
 
+const queueUrl = text(
+  'url',
+  /^https?:\/\/[^/\s]+\/\S*\/[\w-]{1,80}(\.fifo)?$/,
+  'must be the URL of a queue, such as https://sqs.us-east-1.amazonaws.com/123456789012/jobs',
+);
+
+/** A list, or its URLs with commas between them. */
+const queueUrls: v.GenericSchema<string | readonly string[], string[]> = v.pipe(
+  v.union([v.string(), v.array(v.string())], 'must be a list of queue URLs'),
+  v.transform((given) => (typeof given === 'string' ? given.split(',') : given)),
+  v.array(queueUrl.schema),
+  v.nonEmpty('must name a queue'),
+  v.check((urls) => new Set(urls).size === urls.length, 'must not name a queue twice'),
+);
+
 const offByDefault = {
   placeholder: 'boolean',
   schema: v.pipe(v.unknown(), v.parseBoolean(undefined, 'must be true or false')) as v.GenericSchema<unknown, boolean>,
@@ -119,11 +134,7 @@ export const FENCE_SETTINGS = {
 export const QUEUE_SETTINGS = {
   /** The URL of the SQS queue. Required. */
   queueUrl: {
-    ...text(
-      'url',
-      /^https?:\/\/[^/\s]+\/\S*\/[\w-]{1,80}(\.fifo)?$/,
-      'must be the URL of a queue, such as https://sqs.us-east-1.amazonaws.com/123456789012/jobs',
-    ),
+    ...queueUrl,
     help: 'the SQS queue',
     required: true,
   },
@@ -197,6 +208,9 @@ const RECONCILER_SETTINGS = {
   },
   workerInstalled: offByDefault,
   keepRetained: offByDefault,
+  targetWait: duration('1s', '12h'),
+  queueUrls: { placeholder: 'url,...', schema: queueUrls },
+  tickQueueUrl: queueUrl,
   aliasArn: text(
     'arn',
     /^arn:[\w-]+:lambda:[\w-]+:\d{12}:function:[\w-]{1,64}(:[\w-]{1,128})?$/,

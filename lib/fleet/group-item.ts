@@ -8,11 +8,14 @@ import { groupItemKey } from '../core/names.ts';
 import type { InstanceRecord, Reading } from '../fence/record.ts';
 import type { Table } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
+import { sizingSchema } from './sizing.ts';
 
 /** Only the reconciler reads these fields. A damaged one is treated as absent, so that it stops no scale-in. */
 const reconcilerFields = v.looseObject({
   /** Since when the worker has been installed, and what the group has launched from meanwhile. */
   worker: v.fallback(v.optional(v.looseObject({ since: v.number(), sources: v.array(v.string()) })), undefined),
+  /** What the scaler last decided. `status` shows it. */
+  sizing: v.fallback(v.optional(sizingSchema), undefined),
   /** How many generations of instances in a row were given up with no record, and when the last one was. */
   failedBoots: v.fallback(v.optional(v.looseObject({ times: v.number(), at: v.number() })), undefined),
 });

@@ -19,10 +19,22 @@ export interface ReconcilerOptions {
   readonly workerInstalled?: boolean;
   /** The group retains instances for a termination hook of your own. While it has one, retained instances are left running. @default false */
   readonly keepRetained?: boolean;
+  /** Size the fleet so that jobs wait this long on average. @default the reconciler leaves the size alone */
+  readonly targetWait?: Duration;
+  /** The queues of jobs. Required with `targetWait`. */
+  readonly queueUrls?: readonly string[];
+  /** The queue that triggers the reconciler between its passes. Required with `targetWait`. See fleet/queues.ts. */
+  readonly tickQueueUrl?: string;
   /** Only watch, and count the jobs that terminations kill. It overrides all of the above. @default false */
   readonly shadow?: boolean;
   /** The rules by which protection is lifted. */
   readonly policy?: PolicyOptions;
+}
+
+export interface ScalingSettings {
+  readonly targetWaitMs: number;
+  readonly queueUrls: readonly string[];
+  readonly tickQueueUrl: string;
 }
 
 export interface ReconcilerSettings {
@@ -34,6 +46,7 @@ export interface ReconcilerSettings {
   readonly giveUpAfterMs?: number;
   readonly workerInstalled: boolean;
   readonly keepRetained: boolean;
+  readonly scaling?: ScalingSettings;
   readonly shadow: boolean;
   readonly policy: PolicySettings;
 }
@@ -45,7 +58,18 @@ const SHADOW_OVERRIDES = {
   centralProtection: false,
   giveUpAfterMs: undefined,
   workerInstalled: false,
+  scaling: undefined,
 };
+
+function readScalingSettings(options: ReconcilerOptions, environment: Environment): ScalingSettings | undefined {
+  const targetWaitMs = readSetting('targetWait', options.targetWait, environment);
+  if (targetWaitMs === undefined) return undefined;
+  return {
+    targetWaitMs,
+    queueUrls: requireSetting('queueUrls', options.queueUrls, environment),
+    tickQueueUrl: requireSetting('tickQueueUrl', options.tickQueueUrl, environment),
+  };
+}
 
 export function readReconcilerSettings(options: ReconcilerOptions, environment: Environment = {}): ReconcilerSettings {
   const giveUpAfter = readSetting('giveUpAfter', options.giveUpAfter, environment);
@@ -58,6 +82,7 @@ export function readReconcilerSettings(options: ReconcilerOptions, environment: 
     giveUpAfterMs: giveUpAfter === 'never' ? undefined : giveUpAfter,
     workerInstalled: readSetting('workerInstalled', options.workerInstalled, environment),
     keepRetained: readSetting('keepRetained', options.keepRetained, environment),
+    scaling: readScalingSettings(options, environment),
     shadow: readSetting('shadow', options.shadow, environment),
     policy: readPolicySettings(options.policy ?? {}, environment),
   };
