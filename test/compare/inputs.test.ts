@@ -1,7 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { BUILT_IN_SCENARIOS } from '../../lib/compare/built-in-scenarios.ts';
 import { defaultSeedsFor } from '../../lib/compare/comparison.ts';
-import { MAX_ROWS, parseJobs } from '../../lib/compare/jobs-csv.ts';
+import { parseJobs } from '../../lib/compare/exports/jobs.ts';
+import { MAX_ROWS } from '../../lib/compare/exports/layouts.ts';
 import { checkedInstanceDays } from '../../lib/compare/workload.ts';
 import { SettingError } from '../../lib/core/errors.ts';
 import { HOUR } from '../../lib/core/timing.ts';
@@ -12,7 +13,7 @@ describe('a CSV of jobs', () => {
     { at: 0, lengthMs: 90_500 },
     { at: 24 * HOUR + 60_000, lengthMs: 1_200_000 },
   ];
-  const read = (text, conventions) => parseJobs(text, 'jobs.csv', conventions);
+  const read = (text, conventions) => parseJobs(text, 'jobs.csv', conventions).jobs;
 
   test.each(
     Object.entries({
@@ -81,6 +82,12 @@ describe('a scenario', () => {
     [{ jobs: { length: '1s', perHour: 1e6 }, duration: '2h' }, /the limit is 1000000/],
     [{ desired: [{ at: '1h', capacity: 1 }] }, /after the duration/],
     [{ desired: { min: 5, max: 4 } }, /min is above/],
+    [{ jobs: { length: '5m', median: '4m', perHour: 1 } }, /one of length and median/],
+    [{ jobs: { length: '5m', perHour: 1, batch: { min: 3, max: 2 } } }, /batch.min is above/],
+    [{ scaling: { targetWait: '30s' } }, /scaling cannot be combined with desired/],
+    [{ desired: undefined, scaling: {} }, /scaling.targetWait is missing/],
+    [{ desired: undefined, scaling: { targetWait: '30s', max: 4 } }, /instances is not between/],
+    [{ launchTime: 90 }, /launchTime must be a number with a unit/],
     [{ duration: '32d' }, /from 1m to 31d/],
   ])('with %j is refused with its cause', async (change, cause) => {
     await expect(scenarioOf({ ...DROP, ...change })).rejects.toThrow(cause);

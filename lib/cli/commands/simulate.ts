@@ -4,7 +4,7 @@ import { range, sum } from 'd3-array';
 import { createLogUpdate } from 'log-update';
 import * as v from 'valibot';
 import { type Comparison, compare, defaultSeedsFor } from '../../compare/comparison.ts';
-import type { CsvConventions } from '../../compare/csv-cells.ts';
+import type { CsvConventions } from '../../compare/exports/cells.ts';
 import { renderPage } from '../../compare/page.ts';
 import { totalByStrategy } from '../../compare/results.ts';
 import { savingsByScenario } from '../../compare/savings.ts';

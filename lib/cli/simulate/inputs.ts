@@ -1,18 +1,23 @@
 import { existsSync } from 'node:fs';
 import { dirname, extname, isAbsolute, join } from 'node:path';
 import { BUILT_IN_SCENARIOS, DEFAULT_SCALING, SCENARIO_SETS } from '../../compare/built-in-scenarios.ts';
-import type { CsvConventions } from '../../compare/csv-cells.ts';
-import { parseJobs } from '../../compare/jobs-csv.ts';
-import { readScenario, type Scenario } from '../../compare/scenario.ts';
+import type { CsvConventions } from '../../compare/exports/cells.ts';
+import { parseJobs } from '../../compare/exports/jobs.ts';
+import { type Arrival, readScenario, type Scenario } from '../../compare/scenario.ts';
 import { SettingError } from '../../core/errors.ts';
 import { readJson, readText } from '../../local/event-file.ts';
+import { tell } from '../output.ts';
 
 const JOBS_FILE = { noun: 'file of jobs', megabytes: 50 };
 const SETS = new Map(Object.entries(SCENARIO_SETS));
 const SCENARIO_FILE = { noun: 'scenario', megabytes: 1 };
 
 async function scenarioOf(name: string, conventions: CsvConventions): Promise<Scenario> {
-  const jobsIn = async (path: string) => parseJobs(await readText(path, JOBS_FILE), path, conventions);
+  async function jobsIn(path: string): Promise<Arrival[]> {
+    const { jobs, note } = parseJobs(await readText(path, JOBS_FILE), path, conventions);
+    tell(note);
+    return jobs;
+  }
   if (Object.hasOwn(BUILT_IN_SCENARIOS, name)) return readScenario(BUILT_IN_SCENARIOS[name], name, jobsIn);
   if (!existsSync(name)) {
     throw new SettingError(
