@@ -3,6 +3,8 @@ import {
   type AutoScalingClientConfig,
   type AutoScalingGroup,
   DescribeLifecycleHooksCommand,
+  EnterStandbyCommand,
+  ExitStandbyCommand,
   type Instance,
   type LaunchTemplateSpecification,
   paginateDescribeAutoScalingGroups,
@@ -10,6 +12,7 @@ import {
   paginateDescribeLaunchConfigurations,
   paginateDescribeScalingActivities,
   paginateDescribeWarmPool,
+  SetDesiredCapacityCommand,
   TerminateInstanceInAutoScalingGroupCommand,
   UpdateAutoScalingGroupCommand,
 } from '@aws-sdk/client-auto-scaling';
@@ -53,9 +56,10 @@ function toInstance(account: Account, instance: Instance): GroupInstance {
 function toGroup(name: string, group: AutoScalingGroup): Group {
   const account = accountOf(group.AutoScalingGroupARN ?? '');
   const mixed = group.MixedInstancesPolicy?.LaunchTemplate;
-  const templates = [group.LaunchTemplate, mixed?.LaunchTemplateSpecification]
+  const specifications = [group.LaunchTemplate, mixed?.LaunchTemplateSpecification]
     .concat(mixed?.Overrides?.map((override) => override.LaunchTemplateSpecification))
-    .flatMap((template) => (template?.LaunchTemplateId ? toTemplate(template) : []));
+    .flatMap((template) => (template?.LaunchTemplateId ? template : []));
+  const templates = specifications.map(toTemplate);
   const sources = [...templates.map((template) => ({ template })), { configuration: group.LaunchConfigurationName }];
   return {
     name,
@@ -63,6 +67,8 @@ function toGroup(name: string, group: AutoScalingGroup): Group {
     terminationPolicies: group.TerminationPolicies ?? [],
     roleArn: group.ServiceLinkedRoleARN,
     desiredCapacity: group.DesiredCapacity ?? 0,
+    minSize: group.MinSize ?? 0,
+    maxSize: group.MaxSize ?? Number.POSITIVE_INFINITY,
     closed: group.MaxSize === 0,
     deletionProtected: group.DeletionProtection === 'prevent-all-deletion',
     maxInstanceLifetimeMs: group.MaxInstanceLifetime ? group.MaxInstanceLifetime * SECOND : undefined,
@@ -71,6 +77,10 @@ function toGroup(name: string, group: AutoScalingGroup): Group {
     stack: group.Tags?.find(({ Key }) => Key === 'aws:cloudformation:stack-name')?.Value,
     templates: templates.map(({ id }) => id),
     sources: sources.flatMap((source) => launchSourceKey(source) ?? []),
+    // A version that is left out means `$Default`.
+    floatingTemplates: specifications.flatMap(({ LaunchTemplateId: id = '', Version: alias = '$Default' }) =>
+      alias === '$Latest' || alias === '$Default' ? { id, alias } : [],
+    ),
     bootMs: Math.max(group.HealthCheckGracePeriod ?? 0, group.DefaultInstanceWarmup ?? 0) * SECOND,
     retainsAbandoned: group.InstanceLifecyclePolicy?.RetentionTriggers?.TerminateHookAbandon === 'retain',
     hasWarmPool: group.WarmPoolConfiguration !== undefined,
@@ -163,6 +173,23 @@ export function autoScaling(config: AutoScalingClientConfig = {}, timeoutMs: num
         ...(closed && { MinSize: 0, MaxSize: 0, DesiredCapacity: 0 }),
       });
       await call(on('UpdateAutoScalingGroup', name), timeoutMs, (options) => client.send(command, options));
+    },
+
+    async setDesiredCapacity(name, DesiredCapacity) {
+      const command = new SetDesiredCapacityCommand({ AutoScalingGroupName: name, DesiredCapacity });
+      await call(on('SetDesiredCapacity', name), BRIEF_TIMEOUT_MS, (options) => client.send(command, options));
+    },
+
+    async enterStandby(name, ids) {
+      const input = { AutoScalingGroupName: name, InstanceIds: [...ids], ShouldDecrementDesiredCapacity: true };
+      await call(on('EnterStandby', name), BRIEF_TIMEOUT_MS, (options) =>
+        client.send(new EnterStandbyCommand(input), options),
+      );
+    },
+
+    async exitStandby(name, ids) {
+      const command = new ExitStandbyCommand({ AutoScalingGroupName: name, InstanceIds: [...ids] });
+      await call(on('ExitStandby', name), BRIEF_TIMEOUT_MS, (options) => client.send(command, options));
     },
 
     extendHook,

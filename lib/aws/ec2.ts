@@ -1,4 +1,10 @@
-import { EC2Client, type EC2ClientConfig, type Instance, paginateDescribeInstances } from '@aws-sdk/client-ec2';
+import {
+  EC2Client,
+  type EC2ClientConfig,
+  type Instance,
+  paginateDescribeInstances,
+  paginateDescribeLaunchTemplates,
+} from '@aws-sdk/client-ec2';
 import type { Ec2 } from '../core/group.ts';
 import { SECOND } from '../core/timing.ts';
 import { call } from './call.ts';
@@ -19,5 +25,17 @@ export function ec2(config: EC2ClientConfig = {}): Ec2 {
   return {
     states: (ids) => describe(ids, ({ State }) => State?.Name ?? ''),
     launchTimes: (ids) => describe(ids, ({ LaunchTime }) => LaunchTime?.getTime() ?? 0),
+    templateVersions: (ids) =>
+      call('ec2:DescribeLaunchTemplates', TIMEOUT_MS, async (options) => {
+        const input = { LaunchTemplateIds: [...ids] };
+        const pages = await Array.fromAsync(paginateDescribeLaunchTemplates({ client }, input, options));
+        const templates = pages.flatMap(({ LaunchTemplates = [] }) => LaunchTemplates);
+        return new Map(
+          templates.map(({ LaunchTemplateId = '', LatestVersionNumber = 0, DefaultVersionNumber = 0 }) => [
+            LaunchTemplateId,
+            { $Latest: LatestVersionNumber, $Default: DefaultVersionNumber },
+          ]),
+        );
+      }),
   };
 }

@@ -4,6 +4,8 @@ import { type Account, ALIAS } from './names.ts';
 
 export type Phase = 'launching' | 'in-service' | 'standby' | 'warm' | 'leaving';
 
+export type VersionAlias = '$Latest' | '$Default';
+
 export interface GroupInstance {
   readonly id: string;
   /** The key of its record. */
@@ -27,6 +29,8 @@ export interface Group {
   /** The role with which Auto Scaling calls the group's termination policy. */
   readonly roleArn?: string;
   readonly desiredCapacity: number;
+  readonly minSize: number;
+  readonly maxSize: number;
   /** Its maximum size is 0, so it can launch nothing. */
   readonly closed: boolean;
   readonly deletionProtected: boolean;
@@ -39,6 +43,8 @@ export interface Group {
   readonly templates: readonly string[];
   /** What it launches from now, as `launchSourceKey` names it. A version given as `$Latest` or `$Default` is left out. */
   readonly sources: readonly string[];
+  /** The launch templates whose version it gives as `$Latest` or `$Default`. `currentSources` resolves them. */
+  readonly floatingTemplates?: readonly { readonly id: string; readonly alias: VersionAlias }[];
   /** How long an instance takes to start: the group's health check grace period, or its warm-up if that is longer. */
   readonly bootMs: number;
   /** The group keeps an instance running if its termination hook is abandoned. */
@@ -64,6 +70,8 @@ export interface TerminationHook {
 
 /** The most instances in one call that sets or lifts scale-in protection. */
 export const PROTECTION_BATCH = 50;
+/** The most instances in one call that moves instances into or out of standby. */
+export const STANDBY_BATCH = 20;
 /** The most instances in one call to `Ec2`. */
 export const STATES_BATCH = 200;
 
@@ -72,6 +80,8 @@ export interface Ec2 {
   states(ids: readonly string[]): Promise<Map<string, string>>;
   /** When each instance was last started. One that EC2 does not know is left out. */
   launchTimes(ids: readonly string[]): Promise<Map<string, number>>;
+  /** The version that each alias of these launch templates stands for. */
+  templateVersions(ids: readonly string[]): Promise<Map<string, Record<VersionAlias, number>>>;
 }
 
 /** A state that is new to us counts as in service, so that its instance is not overlooked. */

@@ -64,6 +64,14 @@ export const SCALING_METRICS = {
 /** The `event` of the line that is logged when the size or its reason changes. It has the fields of `Sizing` too. */
 export const SIZED_EVENT = 'sized';
 
+/** What the reconciler publishes from a group's first roll-out on. Missing data is good. */
+export const ROLLOUT_METRICS = {
+  /** 1 if the roll-out has stopped itself, or has been unable to go on for an hour, else 0. Its alarm is at 1. */
+  stopped: 'RolloutStopped',
+  /** The old instances that a roll-out has yet to terminate. It is published only during a roll-out. */
+  remaining: 'RolloutRemaining',
+} as const;
+
 /** What the reconciler publishes in shadow mode too. */
 export const SHADOW_METRICS = {
   /** The jobs that were running on instances when they were terminated. */
@@ -76,7 +84,7 @@ export const SHADOW_METRICS = {
 export const HOOK = 'idlefence';
 
 /** The causes that the reconciler and `replace` give to their claims and cordons. */
-export type OwnCause = 'TERMINATION_HOOK' | 'PROTECTION' | 'GIVEN_UP' | 'REPLACE';
+export type OwnCause = 'TERMINATION_HOOK' | 'PROTECTION' | 'GIVEN_UP' | 'REPLACE' | 'ROLLOUT';
 
 /** The cause of the cordon that stands for an operator's drain. */
 export const DRAIN_CAUSE = 'DRAIN';

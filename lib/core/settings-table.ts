@@ -4,6 +4,7 @@
 import * as v from 'valibot';
 import { type Duration, durationSchema } from './duration.ts';
 import { type Labels, labelsSchema, labelValue } from './labels.ts';
+import { surgeSchema } from './surge.ts';
 
 export interface Setting {
   readonly schema: v.GenericSchema;
@@ -211,6 +212,7 @@ const RECONCILER_SETTINGS = {
   targetWait: duration('1s', '12h'),
   queueUrls: { placeholder: 'url,...', schema: queueUrls },
   tickQueueUrl: queueUrl,
+  replaceOutdated: { placeholder: 'surge', schema: surgeSchema },
   aliasArn: text(
     'arn',
     /^arn:[\w-]+:lambda:[\w-]+:\d{12}:function:[\w-]{1,64}(:[\w-]{1,128})?$/,

@@ -8,7 +8,7 @@ import type { Cordon, InstanceRecord } from './record.ts';
 /** What the reconciler remembers of an instance from one pass to the next. */
 export type ReconcilerNotes = Pick<
   InstanceRecord,
-  'launchedFrom' | 'hookWait' | 'wasRetained' | 'reprotected' | 'missed'
+  'launchedFrom' | 'hookWait' | 'wasRetained' | 'reprotected' | 'missed' | 'retiredAt'
 >;
 
 /** Sets or removes one worker's entry, and drops those of workers that have fallen silent. Call it after `heartbeat`. */

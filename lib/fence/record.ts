@@ -166,6 +166,8 @@ const record = object({
 
   // The reconciler notes these.
   launchedFrom: v.optional(launchSource),
+  /** When a roll-out took the instance out of work. It tells the roll-out's standby from an operator's. */
+  retiredAt: v.optional(number),
   /** The instance waits on the termination hook. */
   hookWait: v.optional(object({ since: number, extendedAt: number })),
   /** The instance was retained, and has been terminated once more. */

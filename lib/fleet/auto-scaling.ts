@@ -28,6 +28,12 @@ export interface AutoScaling {
   /** When each launch configuration was made. A deleted one is left out. */
   configurationDates(names: readonly string[]): Promise<Map<string, number>>;
   update(name: string, update: GroupUpdate): Promise<void>;
+  /** It ignores the cooldown. A value outside the group's minimum and maximum fails as `invalid`. */
+  setDesiredCapacity(name: string, capacity: number): Promise<void>;
+  /** Lowers the desired capacity by as much, so nothing is launched. One that is not in service fails the whole call. */
+  enterStandby(name: string, instanceIds: readonly string[]): Promise<void>;
+  /** Raises the desired capacity by as much. One instance that is not on standby fails the whole call. */
+  exitStandby(name: string, instanceIds: readonly string[]): Promise<void>;
 
   /** Restarts the hook's timeout. `false` means that the instance does not wait on it, whether no longer or not yet. */
   extendHook(name: string, hook: string, instanceId: string): Promise<boolean>;
@@ -38,6 +44,6 @@ export interface AutoScaling {
   completeHook(name: string, hook: string, claim: ConfirmedClaim): Promise<boolean>;
   /** Undoes `protect`, and fails in the same way. */
   liftProtection(name: string, claims: readonly ConfirmedClaim[]): Promise<void>;
-  /** Auto Scaling asks no policy and ignores protection. It still runs the hook, and launches a replacement. */
+  /** Auto Scaling asks no policy and ignores protection. It still runs the hook, and replaces an instance in service. */
   terminate(claim: ConfirmedClaim): Promise<void>;
 }

@@ -8,6 +8,7 @@ import { groupItemKey } from '../core/names.ts';
 import type { InstanceRecord, Reading } from '../fence/record.ts';
 import type { Table } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
+import { rolloutSchema } from './rollout.ts';
 import { sizingSchema } from './sizing.ts';
 
 /** Only the reconciler reads these fields. A damaged one is treated as absent, so that it stops no scale-in. */
@@ -16,6 +17,8 @@ const reconcilerFields = v.looseObject({
   worker: v.fallback(v.optional(v.looseObject({ since: v.number(), sources: v.array(v.string()) })), undefined),
   /** What the scaler last decided. `status` shows it. */
   sizing: v.fallback(v.optional(sizingSchema), undefined),
+  /** The roll-out that is under way, or the last one. */
+  rollout: v.fallback(v.optional(rolloutSchema), undefined),
   /** How many generations of instances in a row were given up with no record, and when the last one was. */
   failedBoots: v.fallback(v.optional(v.looseObject({ times: v.number(), at: v.number() })), undefined),
 });

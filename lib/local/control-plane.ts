@@ -31,13 +31,13 @@ export async function startFencedFleet(cloud: Cloud, options: Omit<FleetOptions,
     lambda ??= new LocalLambda({ env: { ...loopbackEnvironment(cloud.endpoints), ...variables } });
     return (await lambda.invoke(event)).answer;
   }
-  const fleet = await startFleet(cloud, { ...options, policy });
+  const fleet = await startFleet(cloud, { ...options, policy, maxSize: MAX_SIZE });
   const { group } = fleet;
   group.setTerminationHook({ name: HOOK, heartbeatTimeoutMs: HOUR, retainOnAbandon: true });
   const reconciler = new SimulatedReconciler({ group, store: cloud.store, time: systemRuntime });
 
   const arn = simulatedAliasArn(group);
-  const autoScaling = await startQueryServer(perform(modelActions(group, { maxSize: MAX_SIZE })));
+  const autoScaling = await startQueryServer(perform(modelActions(group)));
   const functions = await startFunctionServer({ arn, variables, statements: [invokeGrant(arn, ROLE_ARN)] });
   return {
     fleet,

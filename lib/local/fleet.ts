@@ -12,7 +12,7 @@ export const ZONES = ['a', 'b', 'c'].map((letter) => LOCAL_REGION + letter);
 
 const POLL_MS = 50;
 
-export interface FleetOptions extends Pick<GroupOptions, 'name' | 'policy' | 'timings'> {
+export interface FleetOptions extends Pick<GroupOptions, 'name' | 'policy' | 'timings' | 'maxSize'> {
   /** The workers' `IDLEFENCE_*` variables, besides the table and the queue. */
   readonly settings: Readonly<Record<string, string>>;
   /** The source of the instances' ids. */

@@ -1,5 +1,6 @@
 import type { Duration } from '../core/duration.ts';
 import { type Environment, readSetting, requireSetting } from '../core/settings.ts';
+import type { Surge } from '../core/surge.ts';
 import { type PolicyOptions, type PolicySettings, readPolicySettings } from '../policy/settings.ts';
 
 /** An option that is left out is read from its IDLEFENCE_* variable. */
@@ -25,9 +26,11 @@ export interface ReconcilerOptions {
   readonly queueUrls?: readonly string[];
   /** The queue that triggers the reconciler between its passes. Required with `targetWait`. See fleet/queues.ts. */
   readonly tickQueueUrl?: string;
+  /** Start a roll-out with this surge whenever instances are outdated. See fleet/rollout.ts. @default only on request */
+  readonly replaceOutdated?: Surge;
   /** Only watch, and count the jobs that terminations kill. It overrides all of the above. @default false */
   readonly shadow?: boolean;
-  /** The rules by which protection is lifted. */
+  /** The rules by which protection is lifted, and by which a roll-out chooses. */
   readonly policy?: PolicyOptions;
 }
 
@@ -47,6 +50,7 @@ export interface ReconcilerSettings {
   readonly workerInstalled: boolean;
   readonly keepRetained: boolean;
   readonly scaling?: ScalingSettings;
+  readonly replaceOutdated?: string;
   readonly shadow: boolean;
   readonly policy: PolicySettings;
 }
@@ -59,6 +63,7 @@ const SHADOW_OVERRIDES = {
   giveUpAfterMs: undefined,
   workerInstalled: false,
   scaling: undefined,
+  replaceOutdated: undefined,
 };
 
 function readScalingSettings(options: ReconcilerOptions, environment: Environment): ScalingSettings | undefined {
@@ -83,6 +88,7 @@ export function readReconcilerSettings(options: ReconcilerOptions, environment: 
     workerInstalled: readSetting('workerInstalled', options.workerInstalled, environment),
     keepRetained: readSetting('keepRetained', options.keepRetained, environment),
     scaling: readScalingSettings(options, environment),
+    replaceOutdated: readSetting('replaceOutdated', options.replaceOutdated, environment),
     shadow: readSetting('shadow', options.shadow, environment),
     policy: readPolicySettings(options.policy ?? {}, environment),
   };

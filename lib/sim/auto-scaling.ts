@@ -32,6 +32,7 @@ export type { Instance, TerminationReason } from './auto-scaling/instance.ts';
 export { AWS_TIMINGS, type CustomPolicy, type GroupOptions, type Timings } from './auto-scaling/options.ts';
 
 const MAX_IDS = 50;
+const MAX_STANDBY_IDS = 20;
 
 interface LeaveOptions {
   /** Lowers the desired capacity. Without it, a replacement is launched. */
@@ -40,7 +41,7 @@ interface LeaveOptions {
 
 const refused = (message: string): ServiceError => new ServiceError('invalid', message);
 
-/** A group with no minimum or maximum size. What Auto Scaling's API would refuse throws a `ServiceError`. */
+/** An Auto Scaling group. What Auto Scaling's API would refuse throws a `ServiceError`. */
 export class AutoScalingGroup {
   /** The API's rate limit. A fake client calls `api.admit` before each action. */
   readonly api: Throttle;
@@ -57,7 +58,7 @@ export class AutoScalingGroup {
     this.api = new Throttle(clock, options.apiLimit);
     this.#controller = new Controller({ clock: this.#clock, random }, options, this.#timings);
     this.#fleet = this.#controller.fleet;
-    this.setDesiredCapacity(options.desiredCapacity ?? 0);
+    this.setDesiredCapacity(options.desiredCapacity ?? options.minSize ?? 0);
   }
 
   get desiredCapacity(): number {
@@ -101,6 +102,17 @@ export class AutoScalingGroup {
     return this.#controller.maxInstanceLifetimeMs;
   }
 
+  /** The version of the launch template that the group launches, and the newest that there is. */
+  get template(): { readonly version: number; readonly latestVersion: number } {
+    return { version: this.#fleet.version, latestVersion: this.#fleet.latestVersion };
+  }
+
+  /** Has the group launch a new version of its template, or an earlier one again. Running instances stay as they are. */
+  changeTemplate(version: number = this.#fleet.latestVersion + 1): void {
+    this.#fleet.version = version;
+    this.#fleet.latestVersion = Math.max(version, this.#fleet.latestVersion);
+  }
+
   get hasPolicy(): boolean {
     return this.#controller.policyAttached && this.options.policy !== undefined;
   }
@@ -113,6 +125,7 @@ export class AutoScalingGroup {
 
   setDesiredCapacity(capacity: number): void {
     if (!Number.isSafeInteger(capacity) || capacity < 0) throw refused(`${capacity} is not a desired capacity.`);
+    this.#checkBounds(capacity);
     this.#resizeBy(capacity - this.#fleet.desired);
   }
 
@@ -168,16 +181,16 @@ export class AutoScalingGroup {
     this.terminate(id, 'unhealthy');
   }
 
-  enterStandby(id: string, { decrement }: LeaveOptions = {}): void {
-    const member = this.#member(id, ['InService']);
-    member.state = 'Standby';
-    this.#resizeBy(decrement ? -member.weight : 0);
+  /** One bad id fails the whole call. */
+  enterStandby(ids: string | readonly string[], { decrement }: LeaveOptions = {}): void {
+    this.#move([ids].flat(), 'InService', 'Standby', decrement ? -1 : 0);
   }
 
-  exitStandby(id: string): void {
-    const member = this.#member(id, ['Standby']);
-    member.state = 'InService';
-    this.#resizeBy(member.weight);
+  /** Health checks begin again, so an instance that was switched off meanwhile is replaced. */
+  exitStandby(ids: string | readonly string[]): void {
+    for (const { id, ec2State } of this.#move([ids].flat(), 'Standby', 'InService', 1)) {
+      if (ec2State !== 'running') this.terminate(id, 'unhealthy');
+    }
   }
 
   /** Takes an instance out of the group. It keeps running. */
@@ -193,6 +206,11 @@ export class AutoScalingGroup {
   terminate(id: string, reason: Bypass, { decrement }: LeaveOptions = {}): void {
     const member = this.#fleet.find(id);
     if (!member) throw refused(`The instance ${id} does not exist.`);
+    // An instance on standby gets no health checks, so the group goes on listing one that EC2 has taken away.
+    if (member.state === 'Standby' && reason !== 'manual') {
+      if (reason === 'spot-reclaim') this.#fleet.departures.reclaim(member);
+      return;
+    }
     const counted = member.state === 'InService' || member.state === 'Pending';
     this.#fleet.terminate(member, reason);
     this.#resizeBy(decrement && counted ? -member.weight : 0);
@@ -248,6 +266,23 @@ export class AutoScalingGroup {
   /** Ends all timers. The instances stay as they are. */
   stop(): void {
     this.#clock.stop();
+  }
+
+  #checkBounds(capacity: number): void {
+    const { minSize = 0, maxSize = Number.POSITIVE_INFINITY } = this.options;
+    if (capacity > maxSize) throw refused(`The desired capacity is above the group's maximum of ${maxSize}.`);
+    if (capacity < minSize) throw refused(`The desired capacity is below the group's minimum of ${minSize}.`);
+  }
+
+  /** @param sign whether the desired capacity falls by the instances' weight, stays, or rises by it */
+  #move(ids: readonly string[], from: LifecycleState, to: LifecycleState, sign: -1 | 0 | 1): Member[] {
+    if (ids.length > MAX_STANDBY_IDS) throw refused(`A call takes at most ${MAX_STANDBY_IDS} instances.`);
+    const members = ids.map((id) => this.#member(id, [from]));
+    const change = sign * totalCapacity(members);
+    this.#checkBounds(this.#fleet.desired + change);
+    for (const member of members) member.state = to;
+    this.#resizeBy(change);
+    return members;
   }
 
   #resizeBy(units: number): void {

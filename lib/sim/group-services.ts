@@ -37,8 +37,8 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
     describe: (asked, { instances = true } = {}) =>
       api('DescribeAutoScalingGroups', () => {
         if (asked !== name) return undefined;
-        // The model shows its launch template's version only through the instances that it has launched.
-        const version = group.instances.reduce((latest, one) => Math.max(latest, one.version), 1);
+        const { minSize = 0, maxSize = Number.POSITIVE_INFINITY, versionAlias: alias } = group.options;
+        const { version } = group.template;
         return {
           name,
           account,
@@ -47,14 +47,17 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
             ...(group.options.builtInPolicies ?? ['Default']),
           ],
           desiredCapacity: group.desiredCapacity,
-          // The model has no maximum size and no deletion protection.
-          closed: false,
+          minSize,
+          maxSize,
+          closed: maxSize === 0,
+          // The model has no deletion protection.
           deletionProtected: false,
           maxInstanceLifetimeMs: group.maxInstanceLifetimeMs,
           protectsNewInstances: newInstancesProtected,
           suspendedProcesses: [],
           templates: [TEMPLATE],
-          sources: [launchSourceKey({ template: { id: TEMPLATE, version } }) ?? ''],
+          sources: alias ? [] : [launchSourceKey({ template: { id: TEMPLATE, version } }) ?? ''],
+          floatingTemplates: alias ? [{ id: TEMPLATE, alias }] : [],
           bootMs: 0,
           retainsAbandoned: group.terminationHook?.retainOnAbandon === true,
           hasWarmPool: warmPoolSize > 0,
@@ -81,6 +84,9 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
         ];
       }),
     configurationDates: () => api('DescribeLaunchConfigurations', () => new Map()),
+    setDesiredCapacity: (_, capacity) => api('SetDesiredCapacity', () => group.setDesiredCapacity(capacity)),
+    enterStandby: (_, ids) => api('EnterStandby', () => group.enterStandby(ids, { decrement: true })),
+    exitStandby: (_, ids) => api('ExitStandby', () => group.exitStandby(ids)),
     extendHook: (_, hook, id) =>
       wasActive(api('RecordLifecycleActionHeartbeat', () => group.recordLifecycleActionHeartbeat(hook, id))),
     completeHook: (_, hook, { instanceId }) =>
@@ -113,6 +119,11 @@ export function simulatedEc2(group: AutoScalingGroup): Ec2 {
         if (state) states.set(id, state);
       }
       return states;
+    },
+    async templateVersions(ids) {
+      const { version, latestVersion } = group.template;
+      const versions = { $Latest: latestVersion, $Default: group.options.versionAlias === '$Default' ? version : 1 };
+      return new Map(ids.filter((id) => id === TEMPLATE).map((id) => [id, versions]));
     },
     async launchTimes(ids) {
       const asked = new Set(ids);

@@ -12,7 +12,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
 import { program } from '../../lib/cli/program.ts';
 import { MOST_LABELS } from '../../lib/core/labels.ts';
-import { FLEET_METRICS, METRICS, SCALING_METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
+import { FLEET_METRICS, METRICS, ROLLOUT_METRICS, SCALING_METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
 import { readSetting, SETTING_NAMES } from '../../lib/core/settings.ts';
 import { DEFAULT_SOCKET } from '../../lib/core/settings-table.ts';
 import { envName, flagOf } from '../../lib/core/spelling.ts';
@@ -107,7 +107,7 @@ test('states, reasons and faults are all there, and those in doubt are marked', 
 test('metrics are all there', () => {
   const { namespace, service, groupDimension, ...policy } = METRICS;
   expect(namesIn(rowsUnder('Metric'))).toEqual(
-    sorted([policy, FLEET_METRICS, SCALING_METRICS, SHADOW_METRICS].flatMap(Object.values)),
+    sorted([policy, FLEET_METRICS, SCALING_METRICS, ROLLOUT_METRICS, SHADOW_METRICS].flatMap(Object.values)),
   );
   expect(read('docs/reference/settings.md').replaceAll('\n', ' ')).toContain(
     `\`${namespace}\`, with the dimensions \`service\` (\`${service}\`) and \`${groupDimension}\``,

@@ -3,13 +3,11 @@ import { ServiceError } from '../../core/errors.ts';
 import { findPolicyFunction, type GroupInstance, STATES_BATCH } from '../../core/group.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { AutoScalingGroup } from '../../sim/auto-scaling.ts';
-import { simulatedAliasArn, simulatedAutoScaling } from '../../sim/group-services.ts';
+import { simulatedAliasArn, simulatedAutoScaling, simulatedEc2 } from '../../sim/group-services.ts';
 import { ROLE_ARN } from '../environment.ts';
 import { type Input, invalid, refusal } from './query-server.ts';
 
 export interface ModelActionOptions {
-  /** The model has no maximum size of its own. */
-  readonly maxSize?: number;
   /** Cuts a list into pages. @default one page */
   page?(name: string, items: readonly object[], input: Input): object;
 }
@@ -34,7 +32,7 @@ function refusalFor(error: unknown): unknown {
 
 export function modelActions(
   model: AutoScalingGroup,
-  { maxSize, page = (name, items) => ({ [name]: items }) }: ModelActionOptions = {},
+  { page = (name, items) => ({ [name]: items }) }: ModelActionOptions = {},
 ): Actions {
   const { name } = model.options;
   const service = simulatedAutoScaling(model);
@@ -45,12 +43,7 @@ export function modelActions(
     return model;
   }
 
-  function resize({ DesiredCapacity }: Input): void {
-    if (Number(DesiredCapacity) > (maxSize ?? Number.POSITIVE_INFINITY)) {
-      throw invalid(`The desired capacity is above the group's maximum of ${maxSize}.`);
-    }
-    model.setDesiredCapacity(Number(DesiredCapacity));
-  }
+  const resize = ({ DesiredCapacity }: Input): void => model.setDesiredCapacity(Number(DesiredCapacity));
 
   const actions: Record<string, (input: Input) => unknown> = {
     async DescribeAutoScalingGroups(input) {
@@ -61,11 +54,14 @@ export function modelActions(
         AutoScalingGroupARN: model.sampleEvent('SCALE_IN', 0).AutoScalingGroupARN,
         ServiceLinkedRoleARN: ROLE_ARN,
         TerminationPolicies: group.terminationPolicies,
-        MinSize: 0,
-        MaxSize: maxSize,
+        MinSize: group.minSize,
+        MaxSize: model.options.maxSize,
         DesiredCapacity: group.desiredCapacity,
         NewInstancesProtectedFromScaleIn: group.protectsNewInstances,
-        LaunchTemplate: { LaunchTemplateId: group.templates[0], Version: group.sources[0]?.split(':')[1] },
+        LaunchTemplate: {
+          LaunchTemplateId: group.templates[0],
+          Version: model.options.versionAlias ?? model.template.version,
+        },
         InstanceLifecyclePolicy: {
           RetentionTriggers: { TerminateHookAbandon: group.retainsAbandoned ? 'retain' : 'terminate' },
         },
@@ -109,6 +105,11 @@ export function modelActions(
         String(input.InstanceId),
       ),
     SetDesiredCapacity: resize,
+    EnterStandby: (input) =>
+      admitted('EnterStandby').enterStandby(asList(input.InstanceIds), {
+        decrement: input.ShouldDecrementDesiredCapacity === 'true',
+      }),
+    ExitStandby: (input) => service.exitStandby(name, asList(input.InstanceIds)),
     SetInstanceProtection: (input) =>
       admitted('SetInstanceProtection').setInstanceProtection(
         asList(input.InstanceIds),
@@ -126,6 +127,16 @@ export function modelActions(
       const retain = input['InstanceLifecyclePolicy.RetentionTriggers.TerminateHookAbandon'] === 'retain';
       if (policies.length > 0)
         await service.update(name, { terminationPolicies: policies, retainsAbandoned: retain || undefined });
+    },
+    async DescribeLaunchTemplates(input) {
+      const versions = await simulatedEc2(model).templateVersions(asList(input['LaunchTemplateId.1']));
+      return {
+        launchTemplates: [...versions].map(([launchTemplateId, { $Latest, $Default }]) => ({
+          launchTemplateId,
+          latestVersionNumber: $Latest,
+          defaultVersionNumber: $Default,
+        })),
+      };
     },
     DescribeInstances(input) {
       const ids = Object.entries(input).flatMap(([key, id]) => (key.startsWith('Filter.1.Value.') ? asList(id) : []));

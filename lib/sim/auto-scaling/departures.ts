@@ -49,17 +49,21 @@ export class Departures {
   }
 
   begin(member: Member, reason: TerminationReason): void {
-    const { timings, record } = this.#parts;
+    const { record } = this.#parts;
     const { id, state } = member;
     // EC2 takes a Spot machine back whether or not the group waits for it.
-    if (reason === 'spot-reclaim' && this.hook.options)
-      this.#after(timings.shutdownMs, () => this.powerOff(member, reason, 'terminated'));
+    if (reason === 'spot-reclaim' && this.hook.options) this.reclaim(member);
     const atRest = state.endsWith(':Retained') || state === 'Warmed:Stopped';
     if (!atRest && (member.targetState === 'Terminated' || this.#pool.has(member))) return;
     record(`Terminating EC2 instance: ${id}`, `An instance was taken out of service in response to ${CAUSES[reason]}.`);
     // A retained instance that is terminated goes through the hook once more.
     if (state === 'Warmed:Stopped' || state === 'Detached') this.#terminate(member, reason);
     else this.#passHook(member, reason);
+  }
+
+  /** EC2 takes a Spot machine back. The group's state for it does not change. */
+  reclaim(member: Member): void {
+    this.#after(this.#parts.timings.shutdownMs, () => this.powerOff(member, 'spot-reclaim', 'terminated'));
   }
 
   #passHook(member: Member, reason: TerminationReason): void {

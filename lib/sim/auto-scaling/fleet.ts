@@ -31,7 +31,9 @@ export class Fleet implements GroupShape {
   readonly departures: Departures;
   zones: readonly string[];
   desired = 0;
+  /** The version of the launch template that it launches, and the newest that there is. */
   version = 1;
+  latestVersion = 1;
   /** Launches pause for a while after one has failed. */
   launchesPaused = false;
   /** This includes detached instances, since they still run and can still be terminated. */

@@ -1,4 +1,5 @@
 import type { AutoScalingScaleInEvent } from 'aws-lambda';
+import type { VersionAlias } from '../../core/group.ts';
 import type { Account, Cause, Market } from '../../core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
 import type { HookOptions } from './hook.ts';
@@ -72,6 +73,12 @@ export interface GroupOptions {
   readonly zones: readonly string[];
   /** @default 0 */
   readonly desiredCapacity?: number;
+  /** @default 0 */
+  readonly minSize?: number;
+  /** It bounds the desired capacity, so instances on standby do not count. @default no limit */
+  readonly maxSize?: number;
+  /** How the group names the version of its launch template. @default by its number */
+  readonly versionAlias?: VersionAlias;
   /** The share of the capacity that is on-demand. The rest is Spot. @default 100 */
   readonly onDemandPercentage?: number;
   /** The types are launched in turn. @default one type, of weight 1 */

@@ -34,7 +34,7 @@ export class Refresh implements RefreshStatus {
     this.#preferences = preferences;
     this.startedAt = clock.now();
     this.#progressAt = this.startedAt;
-    fleet.version += 1;
+    fleet.version = ++fleet.latestVersion;
   }
 
   get failsAt(): number {
