@@ -1,5 +1,5 @@
 // Finds a peer's best setting for one workload, with hindsight: the lowest bill that meets the target wait.
-import { sum } from 'd3-array';
+import { bisectRight, max, sum } from 'd3-array';
 import { SettingError } from '../../core/errors.ts';
 import { type History, measuredMs } from '../measure.ts';
 import { noUsage } from '../network.ts';
@@ -52,6 +52,12 @@ function lowestRung(count: number, start: number, judge: (rung: number) => 'enou
   }
 }
 
+/** Returns the most jobs that would run at once if none waited. */
+function peakJobs({ arrivals }: Workload): number {
+  const ends = Float64Array.from(arrivals, ({ at, lengthMs }) => at + lengthMs).sort();
+  return max(arrivals, ({ at }, index) => index + 1 - bisectRight(ends, at)) ?? 0;
+}
+
 /** Returns a function that runs a peer at one setting. Every setting gets the same random numbers. */
 function attemptsOf(peer: Peer, workload: Workload, scaling: Scaling, launchMs: number, seed: number) {
   const { arrivals, slots, from, to, desired } = workload;
@@ -86,15 +92,16 @@ export function sweep(name: PeerName, scenario: Scenario, seed: number, onProgre
   const attempt = attemptsOf(peer, workload, scaling, scenario.launchMs, seed);
   const busySlots = sum(workload.arrivals, ({ lengthMs }) => lengthMs) / workload.to;
   const sizes = [1, 2, ...MINIMUM_SIZES.map((times) => Math.round((times * busySlots) / slots))];
+  const allowed = (size: number): number => Math.min(scaling.max, Math.max(scaling.min, size));
+  const neutral: PeerSetting = { slotsPerJob: 1, spareSlots: 0, minInstances: scaling.min, idleSeconds: 0 };
+  // A fleet that is always large enough for the peak has the shortest wait, so no setting that costs more is of use.
+  const forPeak = attempt({ ...neutral, minInstances: allowed(Math.ceil(peakJobs(workload) / slots)) });
   const knobs = {
     idleSeconds: peer.idleSeconds,
-    minInstances: [...new Set(sizes.map((size) => Math.min(scaling.max, Math.max(scaling.min, size))))].sort(
-      (a, b) => a - b,
-    ),
+    minInstances: [...new Set(sizes.map(allowed))].sort((a, b) => a - b),
   };
 
   const bestWith = (headroom: Peer['headrooms'][number]): Attempt => {
-    const neutral: PeerSetting = { slotsPerJob: 1, spareSlots: 0, minInstances: scaling.min, idleSeconds: 0 };
     const rungs = ladder(headroom, busySlots, scaling.max * slots);
     const tried = new Set<string>();
     let best: Attempt | undefined;
@@ -109,7 +116,7 @@ export function sweep(name: PeerName, scenario: Scenario, seed: number, onProgre
         if (!best || isBetter(one, best)) best = one;
         if (one.missedByMs === 0) return 'enough';
         // More headroom would only cost more.
-        return best.missedByMs === 0 && one.billedMs >= best.billedMs ? 'hopeless' : 'short';
+        return one.billedMs >= (isBetter(best, forPeak) ? best : forPeak).billedMs ? 'hopeless' : 'short';
       });
     }
     for (let before: Attempt | undefined; !best || best !== before; ) {
@@ -128,7 +135,7 @@ export function sweep(name: PeerName, scenario: Scenario, seed: number, onProgre
       onProgress?.((index + 1) / peer.headrooms.length);
       return best;
     })
-    .reduce((best, one) => (isBetter(one, best) ? one : best));
+    .reduce((best, one) => (isBetter(one, best) ? one : best), forPeak);
   return {
     workload,
     setting,
