@@ -9,7 +9,7 @@ start_engine() {
   # The parent is a relative path, which keeps the containers under the caller's own limits.
   LD_LIBRARY_PATH=$(echo "$docker"/lib/*-linux-gnu) setsid dockerd --config-file <(echo '{}') \
     --iptables=false --ip-masq=false --ip-forward=false --data-root "$scratch/docker" \
-    --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "${scratch##*/}" </dev/null >"$scratch/docker.log" 2>&1 &
+    --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "$ISOLATED_CGROUP" </dev/null >"$scratch/docker.log" 2>&1 &
   local engine=$! deadline=$((SECONDS + 120))
   until docker version >/dev/null 2>&1; do
     if ! kill -0 "$engine" 2>/dev/null || ((SECONDS > deadline)); then
@@ -33,6 +33,8 @@ inside() {
   unset "${!DOCKER_@}"
   export PATH=$docker/usr/bin:$docker/usr/sbin:$PATH TMPDIR=$scratch/tmp
   export DOCKER_HOST=unix:///run/docker.sock DOCKER_CONFIG=$scratch/client
+  # Control groups whose names start with this are removed at the end.
+  export ISOLATED_CGROUP=${scratch##*/}
   start_engine
   exec "$@"
 }

@@ -1,25 +1,23 @@
-// Runs the synthesized user data into a temporary root, with stand-ins for the commands that need a real instance.
-import { execFileSync, spawn, spawnSync } from 'node:child_process';
-import { once } from 'node:events';
-import { existsSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+// Runs the synthesized user data into a temporary root, for what test/machine cannot show: Amazon Linux's `dnf`, minutes
+// of retries, and many variants of a stack. The commands that need a real instance are stand-ins here.
+import { execFileSync, spawnSync } from 'node:child_process';
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { CfnParameter, Duration } from 'aws-cdk-lib';
 import { AutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';
 import { ApplicationTargetGroup } from 'aws-cdk-lib/aws-elasticloadbalancingv2';
-import { test as anyTest, expect, onTestFinished } from 'vitest';
+import { test as anyTest, expect } from 'vitest';
 import { FleetStack } from '../../infra/app/fleet-stack.ts';
 import { IdleFence } from '../../infra/index.ts';
 import { readSetting } from '../../lib/core/settings.ts';
 import { MINUTE, SECOND, UNKNOWN_GRACE_MS } from '../../lib/core/timing.ts';
 import { loopbackEnvironment } from '../../lib/local/environment.ts';
-import { useCloud } from '../support/cloud.ts';
 import { deploymentOf } from '../support/deployment.ts';
 import { allows } from '../support/iam.ts';
-import { eventually, ROOT, scratchFolder } from '../support/processes.ts';
+import { scratchFolder } from '../support/processes.ts';
 import { MACHINE, newApp, userStack } from '../support/stacks.ts';
 
 const test = anyTest.runIf(process.platform === 'linux');
-const newScene = useCloud();
 const LABELS = { 'warm-cache': '', owner: "Ann's $team=1" };
 const AWKWARD = `it's $(touch hacked) "a" \`b\` \\ %n *\nEND\n é`;
 
@@ -38,7 +36,6 @@ const STAND_INS = {
   dnf: `[ -e "$DESTDIR/unlocked" ] || { touch "$DESTDIR/unlocked"; exit 1; }
     [ -z "$NO_PACKAGES" ] && ln -s '${process.execPath}' "$DESTDIR/bin/node-22"`,
   node: 'echo v18.20.0',
-  docker: 'printf %s "$CONTAINERS"',
   'cloud-init': 'echo i-1',
   id: 'exit 1',
   useradd: '',
@@ -48,8 +45,7 @@ const STAND_INS = {
   sleep: '',
 };
 
-/** `prepare` can change the image, whose root folder it is given. */
-function boot(stack, names, environment = {}, prepare = () => {}) {
+function boot(stack, names, environment = {}) {
   const deployment = deploymentOf(stack, names);
   const root = scratchFolder();
   mkdirSync(join(root, 'bin'));
@@ -61,7 +57,6 @@ function boot(stack, names, environment = {}, prepare = () => {}) {
   }
   // The machine's own Node and package manager are kept off the path.
   for (const tool of TOOLS) symlinkSync(tool, join(root, 'bin', basename(tool)));
-  prepare(root);
   const PATH = `${root}/usr/local/bin:${root}/bin`;
   const env = {
     ...loopbackEnvironment(),
@@ -81,29 +76,14 @@ function boot(stack, names, environment = {}, prepare = () => {}) {
     status,
     stderr,
     calls: readFileSync(join(root, 'calls'), 'utf8').trim().split('\n'),
-    /** What the installed unit would run. */
-    unit(variables) {
-      const text = readFileSync(join(root, 'etc/systemd/system/idlefence.service'), 'utf8');
-      const value = (key) => new RegExp(`^${key}=(.*)$`, 'm').exec(text)[1];
-      const [shell, start] = value('ExecStart').split(' ');
-      const env = { ...variables, PATH: `${PATH}:/usr/bin:/bin` };
-      return [shell, [root + start], { cwd: root + value('WorkingDirectory'), env }];
-    },
+    runStartScript: () =>
+      execFileSync('sh', [join(root, 'etc/idlefence/start')], { cwd: root, env: { PATH }, encoding: 'utf8' }),
   };
 }
 
-test("the app's user data installs a worker that finds its group, runs the example job, and drains on SIGTERM", async () => {
-  const scene = await newScene();
-  const instance = await scene.instance('i-1', { group: undefined });
-  const names = { FenceTable: scene.table, Jobs: scene.queueUrl };
-  const GROUP = "it's a $group";
-  const { status, stderr, calls, unit, deployment } = boot(new FleetStack(newApp(), 'idlefence'), names, { GROUP });
+test("the app's user data tries `dnf` and Auto Scaling again, and asks only what the instance's role allows", () => {
+  const { status, stderr, calls, deployment } = boot(new FleetStack(newApp(), 'idlefence'));
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
-  expect(calls.filter((line) => /^(systemctl|useradd|shutdown)/.test(line))).toEqual([
-    expect.stringMatching(/^useradd --system .* idlefence$/),
-    'systemctl enable idlefence.service',
-    'systemctl start --no-block idlefence.service',
-  ]);
 
   const questions = calls
     .filter((line) => line.startsWith('aws'))
@@ -120,21 +100,6 @@ test("the app's user data installs a worker that finds its group, runs the examp
   const statements = deployment.statementsOf('InstanceRole');
   expect(questions.map((question) => allows(statements, question))).toEqual([true, true, true, true]);
   expect(allows(statements, { ...questions[0], resource: `${questions[0].resource}2` })).toBe(false);
-
-  const { IDLEFENCE_TABLE: _table, IDLEFENCE_QUEUE_URL: _queue, ...variables } = instance.env;
-  const worker = spawn(...unit(variables));
-  onTestFinished(() => void worker.kill('SIGKILL'));
-  let said = '';
-  for (const stream of [worker.stdout, worker.stderr]) stream.on('data', (chunk) => (said += chunk));
-  const closed = once(worker, 'close');
-  await scene.send('three hours');
-  await eventually(() => said.includes('the body must be a length'));
-  await scene.send('1s');
-  await eventually(() => said.includes('working for 1s'));
-  worker.kill('SIGTERM');
-  expect(await closed).toEqual([0, null]);
-  expect(said).toContain('finished.');
-  expect(await scene.record('i-1')).toMatchObject({ group: GROUP, holds: {} });
 });
 
 test("a user's text stays text, also where it is known only at deployment, and a named group is not looked up", () => {
@@ -153,9 +118,9 @@ test("a user's text stays text, also where it is known only at deployment, and a
       };
     },
   });
-  const { status, calls, unit, deployment } = boot(stack, { Late: AWKWARD });
+  const { status, calls, runStartScript, deployment } = boot(stack, { Late: AWKWARD });
   expect(status).toBe(0);
-  const [args, variables] = JSON.parse(execFileSync(...unit({})));
+  const [args, variables] = JSON.parse(runStartScript());
   expect(args).toEqual([AWKWARD, AWKWARD, '']);
   expect(variables).toMatchObject({
     EARLY: AWKWARD,
@@ -219,32 +184,11 @@ test('an instance whose installation failed stays on until it has raised the ala
   expect(minutes * MINUTE).toBeGreaterThanOrEqual(UNKNOWN_GRACE_MS + (EvaluationPeriods + 1) * Period * SECOND);
 });
 
-test('an instance that runs a container is not powered off', () => {
-  const { status, calls } = boot(withWorker().stack, {}, { NO_PACKAGES: 'yes', CONTAINERS: '0123abcd' });
-  expect([status, calls.at(-1)]).toEqual([1, 'docker ps --quiet']);
-});
-
 test("a later command of the user's that fails still ends the script, and does not power off a working instance", () => {
   const { stack, group } = withUserData('set -e');
   group.addUserData('false', 'true');
   const { status, calls } = boot(stack, {});
   expect([status, calls.at(-1)]).toEqual([1, 'systemctl start --no-block idlefence.service']);
-});
-
-test("an image without dnf uses its own Node, under the name that the worker's commands use", () => {
-  const { stack } = withWorker({ worker: { program: ['node-22', '--print', '6 * 7'] } });
-  const { status, unit } = boot(stack, {}, {}, (root) => {
-    rmSync(join(root, 'stand-ins/dnf'));
-    symlinkSync(process.execPath, join(root, 'bin/node'));
-  });
-  expect(status).toBe(0);
-  expect(execFileSync(...unit({})).toString()).toBe('42\n');
-});
-
-test('an image without dnf whose Node is too old fails at once, and says what it needs', () => {
-  const { status, stderr, calls } = boot(withWorker().stack, {}, {}, (root) => rmSync(join(root, 'stand-ins/dnf')));
-  expect([status, stderr]).toEqual([1, expect.stringContaining('found no Node 22 or later')]);
-  expect(calls.filter((line) => /^(sleep|shutdown)/.test(line))).toEqual(['shutdown -P +30']);
 });
 
 test("after a deploy that changes the worker, a booting instance can still read its files, and no other group's", () => {
@@ -263,10 +207,4 @@ test("after a deploy that changes the worker, a booting instance can still read 
     );
   expect(mayRead('WorkersLaunchTemplate')).toEqual([true, true]);
   expect(mayRead('OthersLaunchTemplate')).toEqual([false, false]);
-});
-
-test('the shipped unit signals the worker alone, waits for it, and always restarts it', () => {
-  expect(readFileSync(join(ROOT, 'dist/instance/idlefence.service'), 'utf8').split('\n')).toEqual(
-    expect.arrayContaining(['KillMode=mixed', 'TimeoutStopSec=infinity', 'Restart=always', 'StartLimitIntervalSec=0']),
-  );
 });
