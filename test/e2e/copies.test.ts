@@ -8,6 +8,8 @@ import { CLI, eventually } from '../support/processes.ts';
 
 const onInstance = useInstance();
 const CAPPED = { __type: 'InvalidParameterValue', message: 'Total VisibilityTimeout is beyond the limit' };
+/** The first renewal comes after a third of it. A job that has not started by then loses a receive. */
+const VISIBILITY_SECONDS = 9;
 const NOTE_RUN = 'echo "$IDLEFENCE_JOB_ID $IDLEFENCE_JOB_ATTEMPT $IDLEFENCE_JOB_ATTRIBUTES" >> "$DIR/runs"';
 
 /** The same job, as a command and as a handler. */
@@ -35,7 +37,7 @@ async function otherInstance(s) {
 function withEarlyCap({ proxies, sqs }) {
   const held = [];
   proxies.sqs.on.ChangeMessageVisibility = (forward, { VisibilityTimeout }) =>
-    VisibilityTimeout === 2 ? { status: 400, body: CAPPED } : forward();
+    VisibilityTimeout === VISIBILITY_SECONDS ? { status: 400, body: CAPPED } : forward();
   proxies.sqs.on.SendMessage = (_, input) => {
     held.push(input);
     return { status: 200, body: {} };
@@ -44,11 +46,16 @@ function withEarlyCap({ proxies, sqs }) {
 }
 
 describe.concurrent.each(Object.entries(STARTERS))('%s', (_, start) => {
-  const brief = { IDLEFENCE_VISIBILITY: '2s' };
+  const brief = { IDLEFENCE_VISIBILITY: `${VISIBILITY_SECONDS}s` };
 
   test('continues a job past the cap, and its continuation waits and is then deleted unrun', async (context) => {
     const s = await onInstance(context, { maxReceives: 1 });
     const deliver = withEarlyCap(s);
+    // At the real cap a message stays hidden for minutes more. With seconds, a slow machine would see it dead-lettered.
+    s.proxies.sqs.on.ReceiveMessage = (forward, input) => {
+      input.VisibilityTimeout = 120;
+      return forward();
+    };
     const { MessageId } = await s.send('long');
     const worker = start(s, `${NOTE_RUN}; ${WAIT}`, { ...brief, IDLEFENCE_CONCURRENCY: '2' });
     await worker.logged('job-continued');

@@ -22,7 +22,13 @@ async function setUp({ onTestFinished: whenDone }, options) {
     await worker.logged('started');
     return Object.assign(worker, { id });
   }
-  return { ...s, startWorker, invoke: startLambda(s.environment(), whenDone) };
+  const claim = (id, leaseMs) =>
+    eventually(async () => {
+      const record = await s.record(id);
+      const claimed = withClaim(record, { id: 'c', cause: 'SCALE_IN', leaseMs }, Date.now());
+      return s.store.swap(seal(claimed, 'claimed', Date.now()), record.revision);
+    });
+  return { ...s, startWorker, claim, invoke: startLambda(s.environment(), whenDone) };
 }
 
 describe.concurrent('a race', () => {
@@ -68,15 +74,15 @@ describe.concurrent('a race', () => {
   // The polls stay open only on ElasticMQ. On fauxqs the message ends them all, and a bounce depends on timing.
   test('that three claims win does not bounce a message among the polls that are still open', async (context) => {
     const s = await setUp(context, { maxReceives: 10 });
-    const allClaimed = Promise.withResolvers();
-    s.proxies.sqs.on.ReceiveMessage = (forward) => allClaimed.promise.then(forward);
     const claimed = await Promise.all(many(3, 'a').map(({ id }) => s.startWorker(id, ['--poll-wait', '4s'])));
-    await eventually(() => s.proxies.sqs.count('ReceiveMessage') >= 3);
-    const answered = new Set();
-    await eventually(async () => {
-      for (const id of (await s.invoke(eventOf(claimed, 3))).answer.InstanceIDs) answered.add(id);
-      return answered.size === 3;
-    });
+    const allClaimed = Promise.withResolvers();
+    let polls = 0;
+    s.proxies.sqs.on.ReceiveMessage = (forward) => {
+      polls += 1;
+      return allClaimed.promise.then(forward);
+    };
+    await eventually(() => polls >= 3);
+    await Promise.all(claimed.map(({ id }) => s.claim(id, 600_000)));
     allClaimed.resolve();
     await s.send('0.01 job');
     const handedBack = () => claimed.flatMap((worker) => worker.logs()).filter(({ event }) => event === 'handing-back');
@@ -128,11 +134,7 @@ test('a worker outlasts outages of DynamoDB, SQS and metadata, and then lets a c
   s.proxies.sqs.on.all = s.proxies.dynamodb.on.all = reset;
   metadataUp = false;
   await failing('DynamoDB');
-  await eventually(async () => {
-    const record = await s.record('i-1');
-    const claimed = withClaim(record, { id: 'c', cause: 'SCALE_IN', leaseMs: 100 }, Date.now());
-    return s.store.swap(seal(claimed, 'claimed', Date.now()), record.revision);
-  });
+  await s.claim('i-1', 100);
   s.proxies.dynamodb.on = {};
   await failing('instance metadata');
   expect((await s.record('i-1')).claim.id).toBe('c');
