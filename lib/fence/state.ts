@@ -31,6 +31,10 @@ function isOrphaned(hold: Hold, record: InstanceRecord, now: number): boolean {
   return now >= hold.silentAt || isDatedAhead(record, now) || hold.silentAt - record.silentAt > MOST_AHEAD_MS;
 }
 
+/** Whether some hold has a fresh heartbeat. An instance in the state `orphaned-hold` may have such a hold as well. */
+export const hasLiveHold = (record: InstanceRecord, now: number): boolean =>
+  Object.values(record.holds).some((hold) => !isOrphaned(hold, record, now));
+
 /** @param now the time at which the record was read */
 export function classify(reading: Reading, now: number): InstanceState {
   if (reading.kind !== 'found') return WITHOUT_RECORD[reading.kind];

@@ -5,7 +5,7 @@ import type { Group, GroupInstance } from '../core/group.ts';
 import { heartbeatMsFor, SECOND } from '../core/timing.ts';
 import { withDrain } from '../fence/annotations.ts';
 import { jobsOn } from '../fence/record.ts';
-import { isInDoubt } from '../fence/state.ts';
+import { hasLiveHold, isInDoubt } from '../fence/state.ts';
 import { updateAll } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
 import { type Member, readMembers } from '../fleet/members.ts';
@@ -53,9 +53,10 @@ export const pollEveryMs = ({ instances }: Group): number => 3 * SECOND + 2 * in
 function drainState({ recordState, record, readAt }: Member): DrainState {
   // The next poll will probably read the record, so the wait goes on.
   if (recordState === 'unread') return 'draining';
+  // Live jobs are waited for even beside an orphaned hold. Reporting that hold first would invite `replace --force`.
+  if (record && hasLiveHold(record, readAt)) return record.drain ? 'draining' : 'serving';
   if (isInDoubt(recordState)) return recordState;
   if (!record?.drain) return 'serving';
-  if (recordState === 'busy') return 'draining';
   const heardBy = record.drain.since + heartbeatMsFor(record.silentAt - record.heartbeatAt) + LONGEST_POLL_MS;
   return record.claim || readAt > heardBy ? 'drained' : 'settling';
 }

@@ -104,6 +104,20 @@ describe('a drain', () => {
     expect(s.recordOf(rest[1]).cordon.cause).toBe('DRAIN');
   });
 
+  test.each(['drain', 'replace'])(
+    'by `%s` waits for a live job before it reports an orphaned hold',
+    async (command) => {
+      const s = steering(scene());
+      const [id] = await s.add({ jobs: [5 * MINUTE] });
+      const record = s.recordOf(id);
+      const left = { ...Object.values(record.holds)[0], pidNamespace: 'another', silentAt: 0 };
+      await s.store.swap({ ...record, holds: { ...record.holds, left }, revision: 'edited' }, record.revision);
+      const result = await s[command]([id], { waitMs: HOUR });
+      expect(s.runs.map(({ end }) => end?.how)).toEqual(['finished']);
+      expect(result).toMatchObject({ outcome: 'incomplete', instances: [{ state: 'orphaned-hold' }] });
+    },
+  );
+
   test('is not lost to a heartbeat that comes first', async () => {
     const s = steering(await staged(['busy']));
     s.beforeWrite(s.ids[0], () => s.edit(s.ids[0], () => ({ usualJobMs: 7 })));
