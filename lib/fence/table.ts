@@ -38,9 +38,6 @@ const UNPROCESSED: Reading = { kind: 'unprocessed' };
 /** How long an operator's command waits for a throttled or unreachable table. */
 const COMMAND_RETRY_MS = 20 * SECOND;
 
-const notChanged = (key: string): ServiceError =>
-  new ServiceError('unavailable', `DynamoDB did not take the change to ${key}. Run the command again.`);
-
 /** The table, for the length of one piece of work such as a policy call or a step of the reconciler. */
 export class Table {
   /** The latest error that was retried. It explains why the work ran out of time. */
@@ -106,7 +103,9 @@ export class Table {
       const expected = (reading.kind === 'found' && reading.record.revision) || undefined;
       // A retry repeats the very same write, which succeeds on meeting its own revision if only the reply was lost.
       if (await this.#send((store) => store.swap(next, expected, this.#signal))) return next;
-      if (conflicts >= this.#mostConflicts) throw notChanged(key);
+      if (conflicts >= this.#mostConflicts) {
+        throw new ServiceError('unavailable', `The item ${key} changed under ${conflicts} writes in a row.`);
+      }
       reading = await this.readOne(key);
     }
   }
@@ -195,7 +194,8 @@ export async function updateAll(
   for (const batch of inBatches(keys, READ_BATCH)) {
     await pLimit(WRITES_AT_ONCE).map(await readAll(services, batch), async ([key, { reading: first }]) => {
       const changeItem: ItemChange = (reading) => {
-        if (reading.kind === 'unprocessed') throw notChanged(key);
+        if (reading.kind === 'unprocessed')
+          throw new ServiceError('unavailable', `DynamoDB did not get to the item ${key}.`);
         return change(key, reading);
       };
       if (await withTable(services, (table) => table.updateItem(key, first, changeItem))) changed.add(key);

@@ -35,7 +35,9 @@ describe('an update', () => {
   test('that always loses ends with an error that names the item', async () => {
     const { w, store, table, read } = await oneInstance();
     store.on.swap = () => false;
-    await expect(w.finish(table.update(read, (record) => record))).rejects.toThrow(read.arn);
+    await expect(w.finish(table.update(read, (record) => record))).rejects.toMatchObject({
+      message: `The item ${read.arn} changed under 20 writes in a row.`,
+    });
   });
 
   test("keeps a group's item out of the index, and gives it no expiry", async () => {
