@@ -35,7 +35,7 @@ const ADVICE: Record<Reason, readonly [message: string, fix: string, lastResort?
     GIVE_UP,
   ],
   silent: [
-    'Its heartbeat is overdue, so nothing shows that it is idle.',
+    'Its heartbeat is overdue or dated in the future, so nothing shows that it is idle.',
     'Start its worker again, and check its clock and its route to DynamoDB.',
     `By default the reconciler replaces it after 30 minutes. ${GIVE_UP}`,
   ],
