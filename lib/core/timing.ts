@@ -1,17 +1,13 @@
 // The durations that several parts must agree on.
-import type { Cause } from './names.ts';
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 
+/** Rule 5: how long a claim lasts when Auto Scaling acts on an answer at once. */
 export const SHORT_LEASE_MS = 2 * MINUTE;
+/** How long a claim lasts when Auto Scaling may launch a replacement first. */
 export const LONG_LEASE_MS = 15 * MINUTE;
-
-/** Rule 5: how long a claim lasts. For every cause but scale-in, Auto Scaling may launch a replacement first. */
-export function leaseMsFor(cause: Cause): number {
-  return cause === 'SCALE_IN' ? SHORT_LEASE_MS : LONG_LEASE_MS;
-}
 
 /** How long after a heartbeat an instance is silent. It allows for two lost heartbeats, and clocks that differ a little. */
 export function silenceMsFor(heartbeatMs: number): number {

@@ -1,7 +1,10 @@
-// What the policy does for each cause that Auto Scaling gives. The lease of each cause is `leaseMsFor` in core/timing.ts.
+// What the policy does for each cause that Auto Scaling gives.
 import type { Cause } from '../core/names.ts';
+import { LONG_LEASE_MS, SHORT_LEASE_MS } from '../core/timing.ts';
 
 export interface CauseBehaviour {
+  /** How long a claim or a cordon lasts (rule 5). It is long where Auto Scaling may launch a replacement first. */
+  readonly leaseMs: number;
   /** Busy instances are cordoned when too few are idle. */
   readonly cordons: boolean;
   /**
@@ -24,8 +27,36 @@ export interface CauseBehaviour {
 }
 
 export const BY_CAUSE: Readonly<Record<Cause, CauseBehaviour>> = {
-  SCALE_IN: { cordons: true, shrinks: true, replaces: false, paced: false, onlyLaunches: false },
-  INSTANCE_REFRESH: { cordons: true, shrinks: false, replaces: true, paced: true, onlyLaunches: false },
-  MAX_INSTANCE_LIFETIME: { cordons: true, shrinks: false, replaces: true, paced: false, onlyLaunches: false },
-  REBALANCE: { cordons: false, shrinks: false, replaces: false, paced: false, onlyLaunches: true },
+  SCALE_IN: {
+    leaseMs: SHORT_LEASE_MS,
+    cordons: true,
+    shrinks: true,
+    replaces: false,
+    paced: false,
+    onlyLaunches: false,
+  },
+  INSTANCE_REFRESH: {
+    leaseMs: LONG_LEASE_MS,
+    cordons: true,
+    shrinks: false,
+    replaces: true,
+    paced: true,
+    onlyLaunches: false,
+  },
+  MAX_INSTANCE_LIFETIME: {
+    leaseMs: LONG_LEASE_MS,
+    cordons: true,
+    shrinks: false,
+    replaces: true,
+    paced: false,
+    onlyLaunches: false,
+  },
+  REBALANCE: {
+    leaseMs: LONG_LEASE_MS,
+    cordons: false,
+    shrinks: false,
+    replaces: false,
+    paced: false,
+    onlyLaunches: true,
+  },
 };

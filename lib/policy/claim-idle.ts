@@ -1,6 +1,6 @@
 // Claims idle instances. Those whose claim is confirmed are the call's answer.
 
-import { ENDLESS_LEASE_MS, leaseMsFor } from '../core/timing.ts';
+import { ENDLESS_LEASE_MS } from '../core/timing.ts';
 import { claim } from '../fence/claim.ts';
 import { liftsProtection } from '../fence/transitions.ts';
 import { type Candidate, SAME_ROUND_MS, takesUnprotected } from './assess.ts';
@@ -98,7 +98,7 @@ async function claimOne(call: Call, choice: Choice): Promise<void> {
   const { id, record: read, suggested } = choice.candidate;
   const confirmed = await claim(call.table, read, {
     cause: request.cause,
-    leaseMs: request.liftsProtection ? ENDLESS_LEASE_MS : leaseMsFor(request.cause),
+    leaseMs: request.liftsProtection ? ENDLESS_LEASE_MS : call.behaviour.leaseMs,
     unsuggested: !suggested || undefined,
     onReread: (reading) => noteReading(call, id, reading),
     prepare(record) {

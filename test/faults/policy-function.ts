@@ -1,9 +1,10 @@
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
 import { messageOf } from '../../lib/core/errors.ts';
 import type { Cause } from '../../lib/core/names.ts';
-import { leaseMsFor, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import { MINUTE, SECOND } from '../../lib/core/timing.ts';
 import type { Store } from '../../lib/fence/ports.ts';
 import { answerEvent, DEADLINE_MS } from '../../lib/policy/call.ts';
+import { BY_CAUSE } from '../../lib/policy/causes.ts';
 import type { PolicySettings } from '../../lib/policy/settings.ts';
 import { AWS_TIMINGS } from '../../lib/sim/auto-scaling.ts';
 import { wired } from '../../lib/sim/wire.ts';
@@ -58,7 +59,7 @@ export class PolicyFunction {
   actMs(cause: Cause): number {
     const { world, terminationChecker } = this.#services;
     const { answer, late } = this.#heard as Heard;
-    const delayMs = late ? Math.ceil(world.dice.scale(5 * SECOND, 1.3 * leaseMsFor(cause))) : AWS_TIMINGS.actMs;
+    const delayMs = late ? Math.ceil(world.dice.scale(5 * SECOND, 1.3 * BY_CAUSE[cause].leaseMs)) : AWS_TIMINGS.actMs;
     world.clock.after(delayMs, () => terminationChecker.actedOn(answer));
     return delayMs;
   }

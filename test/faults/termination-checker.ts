@@ -2,7 +2,8 @@
 // answered, and never reads the table.
 import type { Cause } from '../../lib/core/names.ts';
 import { CAUSES } from '../../lib/core/names.ts';
-import { leaseMsFor, MINUTE } from '../../lib/core/timing.ts';
+import { MINUTE } from '../../lib/core/timing.ts';
+import { BY_CAUSE } from '../../lib/policy/causes.ts';
 import type { Instance, TerminationReason } from '../../lib/sim/auto-scaling.ts';
 import type { World } from './world.ts';
 
@@ -60,7 +61,7 @@ export class TerminationChecker {
     const world = this.#world;
     for (const id of ids) {
       const truth = this.truth(id);
-      truth.promisedUntil = Math.max(truth.promisedUntil, calledAt + leaseMsFor(cause));
+      truth.promisedUntil = Math.max(truth.promisedUntil, calledAt + BY_CAUSE[cause].leaseMs);
       if (truth.jobs > 0) world.violate('returned-busy', `${id} runs a job.`);
       if (truth.deletes > 0) world.violate('returned-unsettled', `${id} has yet to delete a finished job's message.`);
       if (truth.vouchedUntil <= calledAtByItsClock) world.violate('returned-silent', `${id} has no fresh heartbeat.`);
@@ -69,7 +70,7 @@ export class TerminationChecker {
 
   /** Auto Scaling has heard this answer, and acts on it now. */
   actedOn({ ids, cause, calledAt }: Answer): void {
-    for (const id of ids) this.truth(id).overdue = this.#world.now >= calledAt + leaseMsFor(cause);
+    for (const id of ids) this.truth(id).overdue = this.#world.now >= calledAt + BY_CAUSE[cause].leaseMs;
   }
 
   hookCompleted(id: string): void {

@@ -1,7 +1,7 @@
 import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { CAUSES } from '../../lib/core/names.ts';
-import { ENDLESS_LEASE_MS, LONG_LEASE_MS, leaseMsFor, silenceMsFor } from '../../lib/core/timing.ts';
+import { ENDLESS_LEASE_MS, LONG_LEASE_MS, silenceMsFor } from '../../lib/core/timing.ts';
 import * as annotations from '../../lib/fence/annotations.ts';
 import { idleRange, LISTING_LIFE_MS, markedRange, RELIST_AFTER_MS } from '../../lib/fence/index-keys.ts';
 import { isHeld, readRecord } from '../../lib/fence/record.ts';
@@ -20,6 +20,7 @@ import {
   withoutHoldsByForce,
   withoutHoldsOfStopped,
 } from '../../lib/fence/transitions.ts';
+import { BY_CAUSE } from '../../lib/policy/causes.ts';
 import { GROUP, holdOf, identityOf, recordOf } from '../support/records.ts';
 
 const START = 1_800_000_000_000;
@@ -43,7 +44,7 @@ const step = fc.tuple(
 
 function apply(record, change, now) {
   const { kind, owner, id, cause, endless, stale } = change;
-  const leaseMs = endless ? ENDLESS_LEASE_MS : leaseMsFor(cause);
+  const leaseMs = endless ? ENDLESS_LEASE_MS : BY_CAUSE[cause]?.leaseMs;
   if (kind === 'hold') return withHold(record, owner, holdOf());
   if (kind === 'release') return withoutHold(record, owner);
   if (kind === 'claim') return withClaim(record, { id, cause, leaseMs }, now) ?? record;

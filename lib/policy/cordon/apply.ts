@@ -1,6 +1,6 @@
 // Cordons busy instances to make up for what could not be claimed, and withdraws the cordons that are no longer needed.
 import { CAUSES, DRAIN_CAUSE } from '../../core/names.ts';
-import { leaseMsFor, PASS_MS } from '../../core/timing.ts';
+import { PASS_MS } from '../../core/timing.ts';
 import { withCordon, withoutCordon } from '../../fence/annotations.ts';
 import type { Cordon } from '../../fence/record.ts';
 import type { Candidate } from '../assess.ts';
@@ -81,8 +81,8 @@ function planWithAhead(plan: CordonPlan, ahead: number): Candidate[] {
 }
 
 /** The cause and lease of this call's cordons. The reconciler's last longer, as it runs once a minute and may miss a turn. */
-function cordonTerms({ request: { cause, liftsProtection } }: Call): Pick<Cordon, 'cause' | 'leaseMs'> {
-  return liftsProtection ? { cause: 'PROTECTION', leaseMs: 6 * PASS_MS } : { cause, leaseMs: leaseMsFor(cause) };
+function cordonTerms({ request: { cause, liftsProtection }, behaviour }: Call): Pick<Cordon, 'cause' | 'leaseMs'> {
+  return liftsProtection ? { cause: 'PROTECTION', leaseMs: 6 * PASS_MS } : { cause, leaseMs: behaviour.leaseMs };
 }
 
 /** Whether the policy made this cordon, and not an operator, the termination hook or a worker. */
