@@ -77,8 +77,8 @@ function makeRecord(instance: TestInstance, now: number): InstanceRecord {
   const identity = { ...placement(instance), arn: instanceArn(SIMULATED_ACCOUNT, id), group: GROUP, instanceType };
   const started = heartbeat(undefined, { ...identity, launchedAt: now - read('age', '1h') }, now, HOUR);
   const record = { ...withLabels(started, 'worker', labels), idleSince: now - read('idleFor', '10m') };
-  const outlook = { starts: [], endsAt: now + read('busyFor', '0s'), lengthsMs: [] };
-  const hold = simulatedHold(record, outlook);
+  const timings = { starts: [], endsAt: now + read('busyFor', '0s'), lengthsMs: [] };
+  const hold = simulatedHold(record, timings);
   return instance.busyFor === undefined ? record : withHold(record, 'worker', hold);
 }
 

@@ -48,7 +48,7 @@ export interface CreateFenceOptions extends FenceOptions, CallerOptions {}
 function yieldToSignals(): () => Promise<void> {
   let last: Promise<void> | undefined;
   return async () => {
-    // Signals are handled between two immediates.
+    // Node runs signal handlers once in each turn of the event loop, so waiting for two immediates lets them run.
     const own = (last ?? setImmediate()).then(() => setImmediate());
     last = own;
     await own;

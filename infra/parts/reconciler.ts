@@ -10,7 +10,7 @@ import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { Queue, QueueEncryption } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
 import { HOOK } from '../../lib/core/names.ts';
-import { DEFAULT_GIVE_UP_AFTER } from '../../lib/core/settings.ts';
+import { DEFAULT_GIVE_UP_AFTER } from '../../lib/core/settings-table.ts';
 import { envName } from '../../lib/core/spelling.ts';
 import { PASS_MS, SECOND } from '../../lib/core/timing.ts';
 import { prebuiltFunction } from '../prebuilt-function.ts';

@@ -23,7 +23,7 @@ export interface RandomJobs {
   readonly dailySwing: number;
 }
 
-export interface Step {
+export interface CapacityStep {
   readonly at: number;
   readonly capacity: number;
 }
@@ -41,7 +41,7 @@ export interface Scenario {
   readonly zones: number;
   readonly slots: number;
   readonly jobs: RandomJobs | Arrival[];
-  readonly desired: Step[] | FollowLoad;
+  readonly desired: CapacityStep[] | FollowLoad;
   /** An instance refresh, which begins when the warm-up ends. */
   readonly refresh?: HealthyRange;
   readonly warmUpMs: number;

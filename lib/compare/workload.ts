@@ -6,12 +6,19 @@ import type { Random } from '../core/clock.ts';
 import { SettingError } from '../core/errors.ts';
 import { HOUR, MINUTE } from '../core/timing.ts';
 import { seededRandom } from '../sim/virtual-time.ts';
-import { type Arrival, type FollowLoad, LIMITS, type RandomJobs, type Scenario, type Step } from './scenario.ts';
+import {
+  type Arrival,
+  type CapacityStep,
+  type FollowLoad,
+  LIMITS,
+  type RandomJobs,
+  type Scenario,
+} from './scenario.ts';
 
 export interface Workload {
   readonly arrivals: readonly Arrival[];
   /** The first step is the size of the initial fleet, and each later one is a change. */
-  readonly desired: readonly [Step, ...Step[]];
+  readonly desired: readonly [CapacityStep, ...CapacityStep[]];
   /** `from` and `to` bound the time that is measured. */
   readonly from: number;
   readonly to: number;
@@ -54,7 +61,7 @@ export function startTimes(slots: number, arrivals: readonly Arrival[]): number[
 }
 
 /** Computes a desired capacity that follows the load. It uses only the jobs, so no strategy can move its own target. */
-function follow(rule: FollowLoad, scenario: Scenario, arrivals: readonly Arrival[], to: number): Step[] {
+function follow(rule: FollowLoad, scenario: Scenario, arrivals: readonly Arrival[], to: number): CapacityStep[] {
   const { slots, warmUpMs } = scenario;
   const sent = arrivals.map(({ at }) => at);
   const starts = startTimes(rule.max * slots, arrivals);

@@ -4,8 +4,6 @@ import { SettingError } from './errors.ts';
 import { FENCE_SETTINGS, type QUEUE_SETTINGS, SETTINGS, type Setting, WORKER_SETTINGS } from './settings-table.ts';
 import { envName, flagOf } from './spelling.ts';
 
-export { DEFAULT_GIVE_UP_AFTER } from './settings-table.ts';
-
 export type Environment = Readonly<Record<string, string | undefined>>;
 export type SettingName = keyof typeof SETTINGS;
 type Entry<Name extends SettingName> = (typeof SETTINGS)[Name];

@@ -4,7 +4,7 @@ import { isLeaving, isRemoved, type Stacks } from './stacks.ts';
 
 export interface PolicyRemovalProperties {
   readonly GroupName: string;
-  /** Only for a group of this stack. */
+  /** It is given only if the group is defined in this stack. */
   readonly GroupLogicalId?: string;
   readonly AliasArn: string;
   readonly AliasLogicalId: string;

@@ -15,7 +15,7 @@ import { type InstanceRecord, isHeld, isInService } from './record.ts';
 export const LISTING_LIFE_MS = 15 * MINUTE;
 export const RELIST_AFTER_MS = 10 * MINUTE;
 /** An instance stays listed as idle for this long even if it takes a job, which bounds the index's write rate. */
-export const SHORTEST_LISTING_MS = 90 * SECOND;
+const SHORTEST_LISTING_MS = 90 * SECOND;
 
 /** A part of one partition. Both ends are included. */
 export interface IndexRange {

@@ -250,11 +250,6 @@ export function oldestJobStart({ holds }: Pick<InstanceRecord, 'holds'>): number
   return starts.length > 0 ? Math.min(...starts) : undefined;
 }
 
-/** Whether a worker that is not silent keeps failing its jobs. */
-export function isFailing({ failing = {} }: Pick<InstanceRecord, 'failing'>, now: number): boolean {
-  return Object.values(failing).some(({ silentAt }) => now < silentAt);
-}
-
 /** An instance outside a group has no target state, and counts as in service. */
 export function isInService({ targetState }: Pick<InstanceRecord, 'targetState'>): boolean {
   return targetState === undefined || targetState === 'InService';

@@ -7,7 +7,7 @@ import type { ConfirmedClaim } from '../fence/claim.ts';
 export const CALLS_AT_ONCE = 4;
 
 /** A setting that is left out stays as it is. */
-export interface GroupUpdate {
+interface GroupUpdate {
   /** Replaces the whole list, which must not be empty. */
   readonly terminationPolicies?: readonly string[];
   readonly retainsAbandoned?: boolean;

@@ -22,7 +22,7 @@ const ENDLESS_SECONDS = (365 * 24 * HOUR) / SECOND;
 const LOOK_MS = 250;
 const SAMPLE_MESSAGES = [1, 2, 3].map((sample) => JSON.stringify({ sample }));
 
-export interface StandingOptions {
+export interface ServeOptions {
   readonly idle: number;
   readonly busy: number;
   readonly folder: string;
@@ -32,11 +32,11 @@ export interface StandingOptions {
   /** How long a claim or a cordon is left in place. */
   readonly claimMs: number;
   readonly signal: AbortSignal;
-  onReady(facts: StandingFacts): void;
+  onReady(facts: ServedFleet): void;
   onView(instances: readonly LocalInstance[]): void;
 }
 
-export interface StandingFacts {
+export interface ServedFleet {
   readonly group: string;
   readonly table: string;
   readonly endpoints: Cloud['endpoints'] & FencedFleet['endpoints'];
@@ -58,7 +58,7 @@ export interface StandingFacts {
 const asJson = (value: unknown): string => JSON.stringify(value, undefined, 2);
 
 /** Starts the busy instances before the idle ones, since a job goes to whichever worker is free. */
-async function populate(fleet: LocalFleet, { idle, busy, signal }: StandingOptions): Promise<void> {
+async function populate(fleet: LocalFleet, { idle, busy, signal }: ServeOptions): Promise<void> {
   fleet.group.setDesiredCapacity(busy);
   for (let job = 0; job < busy; job++) await fleet.send(ENDLESS_SECONDS);
   await fleet.until(() => fleet.busy === busy, signal);
@@ -81,7 +81,7 @@ async function offerSpare(
   { cloud, fleet, folder }: { readonly cloud: Cloud; readonly fleet: LocalFleet; readonly folder: FleetFolder },
   { id, zone, market }: InstanceFacts,
   endpoints: Endpoints,
-): Promise<StandingFacts['spare']> {
+): Promise<ServedFleet['spare']> {
   const queue = await cloud.createQueue('jobs');
   for (const body of SAMPLE_MESSAGES) await queue.send(body);
   const { CDK_DISABLE_CLI_TELEMETRY: _unused, ...aws } = loopbackSettings(endpoints);
@@ -121,7 +121,7 @@ async function liftOldLeases(store: Store, records: readonly InstanceRecord[], c
 }
 
 /** Runs until `signal` is aborted, and then ends all that it started and removes its files. */
-export async function runStandingFleet(options: StandingOptions): Promise<void> {
+export async function serveFleet(options: ServeOptions): Promise<void> {
   const { signal } = options;
   const cloud = await startCloud(options.dynamodbPort);
   const undo: (() => unknown)[] = [cloud.stop];

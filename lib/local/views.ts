@@ -28,7 +28,7 @@ export function columns(rows: readonly (readonly string[])[]): string {
   return table(rows, { ...layout, drawHorizontalLine: () => false }).replace(/\s+$/gm, '');
 }
 
-export function describeState({ state, run }: LocalInstance): string {
+function describeState({ state, run }: LocalInstance): string {
   if (!run) return state;
   return state === 'terminated' ? `terminated, KILLED ${run.job}` : `${state} with ${run.job}`;
 }

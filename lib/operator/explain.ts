@@ -113,8 +113,8 @@ function demandIn({ group, members }: Snapshot, now: number, refreshStartedAt?: 
 }
 
 /** `starts` leaves out the jobs that report their progress, so the oldest job may be missing from it. */
-function jobStarts(outlook: JobTimings | undefined): readonly number[] {
-  const { starts = [], oldestStart } = outlook ?? {};
+function jobStarts(timings: JobTimings | undefined): readonly number[] {
+  const { starts = [], oldestStart } = timings ?? {};
   return oldestStart === undefined || starts.includes(oldestStart) ? starts : [oldestStart, ...starts];
 }
 

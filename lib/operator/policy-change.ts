@@ -18,7 +18,7 @@ export interface Plan {
   readonly after: readonly string[];
   /** The change also makes the group retain an instance whose termination hook times out. */
   readonly retain?: true;
-  /** Each one stops the change. */
+  /** Any one of these findings prevents the change. */
   readonly obstacles: readonly Finding[];
   readonly warnings: readonly Finding[];
 }

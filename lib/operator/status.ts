@@ -12,7 +12,7 @@ export interface InstanceStatus {
   readonly id: string;
   readonly zone: string;
   readonly state: StatusState;
-  /** Auto Scaling's own word. */
+  /** The state as Auto Scaling names it, such as `InService`. */
   readonly lifecycleState: string;
   readonly protected: boolean;
   /** When it came into its state, where that is known. */

@@ -38,8 +38,8 @@ const missedSince = ({ missed, heartbeatAt }: InstanceRecord): number | undefine
  * shows that an operator wants its instances left alone.
  */
 function mayGiveUp(group: Group, { aliasArn, centralProtection }: ReconcilerSettings): boolean {
-  const guarded = hasPolicy(group, aliasArn) || (centralProtection && group.protectsNewInstances);
-  return guarded && !group.suspendedProcesses.some((process) => process === 'Terminate' || process === 'Launch');
+  const isFenced = hasPolicy(group, aliasArn) || (centralProtection && group.protectsNewInstances);
+  return isFenced && !group.suspendedProcesses.some((process) => process === 'Terminate' || process === 'Launch');
 }
 
 function isLost(member: Member, group: Group, groupItem: GroupItem, settings: ReconcilerSettings): boolean {

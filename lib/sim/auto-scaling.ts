@@ -11,7 +11,7 @@ import {
   type Ec2State,
   type Instance,
   type LifecycleState,
-  type Member,
+  type MutableInstance,
   totalCapacity,
 } from './auto-scaling/instance.ts';
 import { needFor } from './auto-scaling/needs.ts';
@@ -255,7 +255,7 @@ export class AutoScalingGroup {
     this.#controller.review();
   }
 
-  #member(id: string, states: readonly LifecycleState[], named: string = states.join(' or ')): Member {
+  #member(id: string, states: readonly LifecycleState[], named: string = states.join(' or ')): MutableInstance {
     const member = this.#fleet.find(id);
     if (!member || member.state === 'Detached') {
       throw refused(`The instance ${id} is not part of Auto Scaling group ${this.options.name}.`);

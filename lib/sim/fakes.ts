@@ -12,6 +12,6 @@ export const SIMULATED_HOST: Host = {
 };
 
 /** Returns a hold of a process on that host, as fresh as the record's last heartbeat. */
-export function simulatedHold({ silentAt }: InstanceRecord, outlook: JobTimings): Hold {
-  return { ...SIMULATED_HOST.describe(), source: 'jobs', needsCleanup: false, silentAt, outlook };
+export function simulatedHold({ silentAt }: InstanceRecord, timings: JobTimings): Hold {
+  return { ...SIMULATED_HOST.describe(), source: 'jobs', needsCleanup: false, silentAt, outlook: timings };
 }

@@ -62,7 +62,7 @@ export class InstanceWatch implements InstanceView {
 
   /**
    * Whether the latest reading shows that Auto Scaling has not taken the instance, having had until `actedBy` to do so.
-   * A missing target state shows that only when a new one would have been published by now.
+   * A reading with no target state counts only once Auto Scaling has had time to publish one.
    */
   staysAfter(actedBy: number): boolean {
     if (!isInService(this)) return false;

@@ -111,7 +111,7 @@ export class ProtectionHoldKeeper extends HoldKeeper<ProtectionServices> {
     const wanted = this.wantsHold() || this.#mayHaveLeftovers;
     if (this.#isAtRest()) return false;
     if (this.#leaving) {
-      // Protection cannot be set now, and is lost in a warm pool.
+      // A leaving instance cannot be protected, and it loses its protection if it goes to a warm pool.
       this.#protected = undefined;
       await this.#tendHook();
       return false;

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { markerKey } from '../../lib/fence/job-marker.ts';
-import { isFailing } from '../../lib/fence/record.ts';
+import { isFailing, toMember } from '../../lib/fleet/members.ts';
 import { startMetadata } from '../../lib/local/servers/metadata-server.ts';
 import { elasticMqUrl } from '../support/cloud.ts';
 import { EMPTY, useInstance, WAIT } from '../support/instance.ts';
@@ -104,7 +104,8 @@ describe.concurrent.each(Object.entries(STARTERS))('%s', (_, start) => {
     const sent = await Promise.all(Array.from({ length: 30 }, (_, index) => s.send(`job ${index}`)));
     const broken = start(s, 'no-such-program', { IDLEFENCE_RETRY_DELAY: '2s', IDLEFENCE_CONCURRENCY: '30' });
     await broken.logged('job-failed', 31);
-    expect(isFailing(await s.record('i-1'), Date.now())).toBe(true);
+    const reading = { kind: 'found', record: await s.record('i-1') };
+    expect(isFailing(toMember({}, { reading, at: Date.now() }))).toBe(true);
     s.go();
     await eventually(() => s.lines('runs').length === 31);
     const ids = s.lines('runs').map((line) => line.split(' ')[0]);

@@ -4,8 +4,8 @@ import { SettingError } from '../../core/errors.ts';
 import { stopOn } from '../../host/signals.ts';
 import { findBridge } from '../../local/containers.ts';
 import { confineToLoopback } from '../../local/environment.ts';
-import type { StandingFacts } from '../../local/standing-fleet.ts';
-import { runStandingFleet } from '../../local/standing-fleet.ts';
+import type { ServedFleet } from '../../local/served-fleet.ts';
+import { serveFleet } from '../../local/served-fleet.ts';
 import { stateChanges } from '../../local/views.ts';
 import { readCount, readFlag, STOP_SIGNALS } from '../input.ts';
 import { print } from '../output.ts';
@@ -23,7 +23,7 @@ export interface LocalFlags {
   readonly json?: boolean;
 }
 
-function describe({ group, table, endpoints, events, stateFile, spare }: StandingFacts, instances: string): string {
+function describe({ group, table, endpoints, events, stateFile, spare }: ServedFleet, instances: string): string {
   // In a clone, `idlefence` is not on the PATH.
   const idlefence = process.env.npm_lifecycle_event === 'idlefence' ? 'npm run -s idlefence --' : 'idlefence';
   const { SCALE_IN: scaleIn, ...others } = events;
@@ -62,7 +62,7 @@ export async function local(flags: LocalFlags): Promise<void> {
   confineToLoopback();
 
   const changes = stateChanges();
-  await runStandingFleet({
+  await serveFleet({
     ...{ idle, busy, dynamodbPort, claimMs, signal, folder: flags.dir, bridge },
     onReady(facts) {
       const lines = changes(facts.instances).map((line) => `  ${line}`);

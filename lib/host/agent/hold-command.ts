@@ -20,7 +20,7 @@ export interface HeldCommandOptions extends Runtime {
 }
 
 /** The exit statuses for when the command has not run: `EX_TEMPFAIL` and `EX_UNAVAILABLE`. */
-export const STATUS = { refused: 75, noAgent: 69 } as const;
+const STATUS = { refused: 75, noAgent: 69 } as const;
 const PASSED_ON: readonly NodeJS.Signals[] = [...ENDING_SIGNALS, 'SIGHUP', 'SIGUSR1', 'SIGUSR2'];
 /** These tries take about 3 s, which outlasts a restart of the agent. */
 const TRIES = 12;

@@ -8,7 +8,7 @@ import type { OnTerminate } from '../../worker/on-terminate.ts';
 import { JobAborted, type JobContext, JobDeclined } from '../../worker/queue/job.ts';
 import type { Stop } from '../../worker/work.ts';
 import type { StandardStreams } from '../output/standard-streams.ts';
-import type { FenceNews, FromThread, Task, TaskResult, ThreadData, ThreadRole, ToThread } from './messages.ts';
+import type { FenceNews, FromThread, TaskResult, ThreadData, ThreadRole, ThreadTask, ToThread } from './messages.ts';
 
 export interface CallerOptions {
   /** Runs once the instance is being terminated and its jobs are done. The termination hook waits for it. */
@@ -22,7 +22,7 @@ export interface Caller extends CallerOptions, Stop {
   readonly source: string;
   readonly holdId: string;
   readonly streams: StandardStreams;
-  perform(task: Exclude<Task, { kind: 'on-terminate' }>, context: JobContext): Promise<unknown>;
+  perform(task: Exclude<ThreadTask, { kind: 'on-terminate' }>, context: JobContext): Promise<unknown>;
   onNews?(news: FenceNews): void;
 }
 
@@ -116,7 +116,7 @@ export class ThreadHost {
     }
   }
 
-  async #run(run: number, task: Task): Promise<void> {
+  async #run(run: number, task: ThreadTask): Promise<void> {
     const controller = new AbortController();
     const notices = new JobNotices();
     this.#running.set(run, { controller, notices });

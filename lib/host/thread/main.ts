@@ -12,7 +12,7 @@ import type { WorkerState } from '../../worker/work.ts';
 import { JobPipes } from '../output/job-pipes.ts';
 import { standardStreams } from '../output/standard-streams.ts';
 import { type ProcessOptions, runRealFence, runRealWorker } from '../wiring.ts';
-import type { FromThread, Task, TaskResult, ThreadData, ToThread } from './messages.ts';
+import type { FromThread, TaskResult, ThreadData, ThreadTask, ToThread } from './messages.ts';
 
 const data = workerData as ThreadData;
 const port = parentPort as MessagePort;
@@ -30,7 +30,7 @@ port.on('message', (message: ToThread) => {
   else if (message.kind !== 'hold') (message.kind === 'drain' ? draining : aborting).abort();
 });
 
-async function onCallersThread(task: Task, context: Partial<JobContext> = {}): Promise<void> {
+async function onCallersThread(task: ThreadTask, context: Partial<JobContext> = {}): Promise<void> {
   const run = ++runs;
   const { signal } = context;
   post({ kind: 'run', run, task });

@@ -13,7 +13,7 @@ export type ThreadRole =
 export type ThreadData = ThreadRole & { readonly holdId: string; readonly hasOnTerminate: boolean };
 
 /** A function of the user's to call. */
-export type Task =
+export type ThreadTask =
   | { readonly kind: 'job'; readonly job: Job; readonly despiteDrain: boolean; readonly startBy: number }
   | { readonly kind: 'hold'; readonly ticket: number }
   | { readonly kind: 'on-terminate'; readonly notice: Notice };
@@ -37,7 +37,7 @@ export type FenceNews =
 
 export type FromThread =
   | FenceNews
-  | { readonly kind: 'run'; readonly run: number; readonly task: Task }
+  | { readonly kind: 'run'; readonly run: number; readonly task: ThreadTask }
   | { readonly kind: 'notice'; readonly run: number; readonly notice: Notice }
   | { readonly kind: 'abort'; readonly run: number; readonly why: AbortCause }
   | { readonly kind: 'log'; readonly entry: LogEntry }

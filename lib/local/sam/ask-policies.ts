@@ -5,7 +5,7 @@ import { quote } from 'shlex';
 import type { Cause } from '../../core/names.ts';
 import { SECOND } from '../../core/timing.ts';
 import type { Bridge } from '../containers.ts';
-import { runStandingFleet, type StandingFacts } from '../standing-fleet.ts';
+import { type ServedFleet, serveFleet } from '../served-fleet.ts';
 import { run, synthesize } from './programs.ts';
 import { findPolicies, type PolicyFunction } from './template.ts';
 import { judge } from './verdict.ts';
@@ -34,7 +34,7 @@ export interface Answer {
 
 const ATTEMPTS = 3;
 
-async function ask(policy: PolicyFunction, cause: Cause, fleet: StandingFacts, options: SamOptions): Promise<Answer> {
+async function ask(policy: PolicyFunction, cause: Cause, fleet: ServedFleet, options: SamOptions): Promise<Answer> {
   const { name, template } = policy;
   const stack = basename(template, '.template.json');
   const idle = fleet.instances.filter(({ state }) => state === 'idle').map(({ id }) => id);
@@ -53,7 +53,7 @@ async function ask(policy: PolicyFunction, cause: Cause, fleet: StandingFacts, o
 async function askWithFleet(policies: readonly PolicyFunction[], folder: string, options: SamOptions): Promise<void> {
   const over = new AbortController();
   const signal = AbortSignal.any([options.signal, over.signal]);
-  async function askEach(fleet: StandingFacts): Promise<void> {
+  async function askEach(fleet: ServedFleet): Promise<void> {
     for (const policy of policies) {
       for (const cause of options.causes) options.onAnswer(await ask(policy, cause, fleet, { ...options, signal }));
     }
@@ -61,7 +61,7 @@ async function askWithFleet(policies: readonly PolicyFunction[], folder: string,
   let asking: Promise<void> | undefined;
   let settled: Promise<void> | undefined;
   try {
-    await runStandingFleet({
+    await serveFleet({
       ...{ idle: 2, busy: 2, claimMs: 20 * SECOND, folder, signal, bridge: options.bridge },
       onView: () => {},
       onReady(fleet) {

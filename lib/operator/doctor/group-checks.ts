@@ -96,7 +96,7 @@ export function checkProtection(group: Group, { centralProtection }: Expected): 
   return findings;
 }
 
-/** What follows when each process is suspended. */
+/** The effect of suspending each of Auto Scaling's processes. */
 const EFFECT_OF_SUSPENDING: Readonly<Record<string, string>> = {
   Terminate: 'no instance is ever scaled in',
   Launch: 'no instance is added or replaced',

@@ -26,9 +26,9 @@ const SOONER_BY_MS = 20 * SECOND;
 export function planCordons({ candidates, quotas, scopes, most, waitFor }: CordonPlan): Candidate[] {
   const freeInMs = (candidate: Candidate): number => waitFor(candidate).expectedMs;
   const ordered = candidates.toSorted((a, b) => freeInMs(a) - freeInMs(b) || byPreference(a, b));
-  const standing = ordered.filter(({ record }) => record.cordon);
+  const cordoned = ordered.filter(({ record }) => record.cordon);
   const fresh = ordered.filter(({ record }) => !record.cordon);
-  const kept = fillQuotas(standing, quotas, scopes, most);
+  const kept = fillQuotas(cordoned, quotas, scopes, most);
   const choices = [...kept, ...fillQuotas(fresh, remainingQuotas(quotas, kept), scopes, most - kept.length)];
 
   function cost(candidate: Candidate, quota: Quota): number {

@@ -4,12 +4,12 @@ import { HOUR } from '../../core/timing.ts';
 import { takeFrom } from './balance.ts';
 import { builtInOrder } from './built-in-policies.ts';
 import { Fleet } from './fleet.ts';
-import type { Instance, Member } from './instance.ts';
+import type { Instance, MutableInstance } from './instance.ts';
 import { computeNeeds, currentSpread, type Need, type Needs } from './needs.ts';
 import type { GroupOptions, Timings } from './options.ts';
 import { buildEvent, callWithRetries } from './policy-call.ts';
 import type { Refresh } from './refresh.ts';
-import { type Replacement, warmAt } from './replacement.ts';
+import { type ReplacementTerms, warmAt } from './replacement.ts';
 
 /** A maximum instance lifetime can be longer than Node's timers allow, so a long wait is made in steps. */
 const LONGEST_SLEEP_MS = 24 * HOUR;
@@ -58,7 +58,7 @@ export class Controller {
     this.#runtime.clock.after(nextRoundInMs, () => this.#round());
   }
 
-  #replacement(): Replacement | undefined {
+  #replacement(): ReplacementTerms | undefined {
     if (this.refresh?.status === 'InProgress') return this.refresh.replacement();
     if (this.maxInstanceLifetimeMs === undefined) return undefined;
     const bornBy = this.#runtime.clock.now() - this.maxInstanceLifetimeMs;
@@ -141,7 +141,7 @@ export class Controller {
     }
     const order = builtInOrder(this.#options.builtInPolicies ?? ['Default'], this.#runtime);
     for (const instance of takeFrom(currentSpread(this.fleet), choices, capacity, order)) {
-      this.fleet.terminate(instance as Member, cause);
+      this.fleet.terminate(instance as MutableInstance, cause);
     }
   }
 

@@ -2,7 +2,7 @@ import type { Runtime } from '../../core/clock.ts';
 import type { Market } from '../../core/names.ts';
 import { HOUR } from '../../core/timing.ts';
 import { HookActions, type LifecycleNotice } from './hook.ts';
-import type { Ec2State, Member, TerminationReason } from './instance.ts';
+import type { Ec2State, MutableInstance, TerminationReason } from './instance.ts';
 import type { GroupOptions, Timings } from './options.ts';
 
 /** How long EC2 goes on describing a terminated instance. */
@@ -24,7 +24,7 @@ const CAUSES: Record<TerminationReason, string> = {
 interface DepartureServices extends Runtime {
   readonly options: GroupOptions;
   readonly timings: Timings;
-  readonly members: Map<string, Member>;
+  readonly members: Map<string, MutableInstance>;
   record(description: string, cause: string): void;
   /** Called when an instance has left the group or has been retained. */
   changed(): void;
@@ -38,9 +38,9 @@ export class Departures {
   readonly hook: HookActions;
   readonly listeners: ((notice: LifecycleNotice) => void)[] = [];
   readonly #parts: DepartureServices;
-  readonly #pool = new Set<Member>();
+  readonly #pool = new Set<MutableInstance>();
   /** Machines on which nothing runs any more, though EC2 may still call them `shutting-down`. */
-  readonly #off = new WeakSet<Member>();
+  readonly #off = new WeakSet<MutableInstance>();
   readonly #endedAt = new Map<string, number>();
 
   constructor(parts: DepartureServices) {
@@ -48,7 +48,7 @@ export class Departures {
     this.hook = new HookActions(parts.clock, parts.options.terminationHook);
   }
 
-  begin(member: Member, reason: TerminationReason): void {
+  begin(member: MutableInstance, reason: TerminationReason): void {
     const { timings, record } = this.#parts;
     const { id, state } = member;
     // EC2 takes a Spot machine back whether or not the group waits for it.
@@ -62,7 +62,7 @@ export class Departures {
     else this.#passHook(member, reason);
   }
 
-  #passHook(member: Member, reason: TerminationReason): void {
+  #passHook(member: MutableInstance, reason: TerminationReason): void {
     const { options, clock, random } = this.#parts;
     const { id } = member;
     const hook = this.hook.options;
@@ -98,19 +98,19 @@ export class Departures {
     for (const listener of this.listeners) clock.after(0, () => listener(notice));
   }
 
-  powerOff(member: Member, reason: TerminationReason, state: 'stopped' | 'terminated'): void {
+  powerOff(member: MutableInstance, reason: TerminationReason, state: 'stopped' | 'terminated'): void {
     if (member.ec2State !== 'terminated') member.ec2State = state;
     this.#halt(member, reason);
   }
 
-  #halt(member: Member, reason: TerminationReason): void {
+  #halt(member: MutableInstance, reason: TerminationReason): void {
     if (this.#off.has(member)) return;
     this.#off.add(member);
     if (member.inServiceAt !== undefined) this.#parts.options.onTerminate?.(member, reason);
   }
 
   /** Starts a stopped instance of that zone and purchase option, if the warm pool has one. */
-  leaveWarmPool(zone: string, market: Market): Member | undefined {
+  leaveWarmPool(zone: string, market: Market): MutableInstance | undefined {
     const member = [...this.#pool].find(
       (one) => one.state === 'Warmed:Stopped' && one.zone === zone && one.market === market,
     );
@@ -126,7 +126,7 @@ export class Departures {
     return members.get(id)?.ec2State ?? (remembered ? 'terminated' : undefined);
   }
 
-  #terminate(member: Member, reason: TerminationReason): void {
+  #terminate(member: MutableInstance, reason: TerminationReason): void {
     const { members, clock, random, timings, changed } = this.#parts;
     this.#pool.delete(member);
     member.state = 'Terminating';

@@ -6,7 +6,7 @@ import {
   type Instance,
   type InstanceType,
   type LifecycleState,
-  type Member,
+  type MutableInstance,
   type TerminationReason,
   toTargetState,
   totalCapacity,
@@ -35,7 +35,7 @@ export class Fleet implements GroupShape {
   /** Launches pause for a while after one has failed. */
   launchesPaused = false;
   /** This includes detached instances, since they still run and can still be terminated. */
-  readonly #members = new Map<string, Member>();
+  readonly #members = new Map<string, MutableInstance>();
   readonly #runtime: Runtime;
   readonly #options: GroupOptions;
   readonly #timings: Timings;
@@ -60,11 +60,11 @@ export class Fleet implements GroupShape {
     return this.zones.filter((zone) => !this.zonesDown.has(zone));
   }
 
-  find(id: string): Member | undefined {
+  find(id: string): MutableInstance | undefined {
     return this.#members.get(id);
   }
 
-  inState(...states: readonly LifecycleState[]): Member[] {
+  inState(...states: readonly LifecycleState[]): MutableInstance[] {
     return [...this.#members.values()].filter(({ state }) => states.includes(state));
   }
 
@@ -83,7 +83,7 @@ export class Fleet implements GroupShape {
       this,
       active.filter((member) => !leaving.has(member)),
     );
-    const batch: Member[] = [];
+    const batch: MutableInstance[] = [];
     const refused = new Set<string>();
     while (capacity < target) {
       const market = staying.neediestMarket();
@@ -111,18 +111,18 @@ export class Fleet implements GroupShape {
   }
 
   /** Adds an instance that is running already. */
-  attach(spec: InstanceSpec): Member {
+  attach(spec: InstanceSpec): MutableInstance {
     const member = this.#create(spec);
     this.#enterService(member, member.launchedAt);
     return member;
   }
 
   /** Every termination passes through here, whatever its reason. */
-  terminate(member: Member, reason: TerminationReason): void {
+  terminate(member: MutableInstance, reason: TerminationReason): void {
     this.departures.begin(member, reason);
   }
 
-  #tryLaunch(spec: InstanceSpec & { readonly market: Market }): Member | undefined {
+  #tryLaunch(spec: InstanceSpec & { readonly market: Market }): MutableInstance | undefined {
     const { zone, market } = spec;
     if (!this.#options.launchFails?.({ zone, market })) {
       return this.departures.leaveWarmPool(zone, market) ?? this.#create(spec);
@@ -131,12 +131,12 @@ export class Fleet implements GroupShape {
     return undefined;
   }
 
-  #create({ zone, market = 'on-demand', ...given }: InstanceSpec): Member {
+  #create({ zone, market = 'on-demand', ...given }: InstanceSpec): MutableInstance {
     const { clock, random } = this.#runtime;
     const { name, instanceTypes = [] } = this.#options;
     const type = instanceTypes[this.#launches % instanceTypes.length] ?? ONE_TYPE;
     const hex = (value: number, digits: number): string => Math.floor(value).toString(16).padStart(digits, '0');
-    const member: Member = {
+    const member: MutableInstance = {
       // An id starts with random digits, so that ids do not sort by age, and ends with a count that makes it unique.
       id: `i-0${hex(random.fraction() * 2 ** 40, 10)}${hex(++this.#launches, 6)}`,
       group: name,
@@ -158,7 +158,7 @@ export class Fleet implements GroupShape {
     return member;
   }
 
-  #boot(batch: readonly Member[], pause: boolean): void {
+  #boot(batch: readonly MutableInstance[], pause: boolean): void {
     const { clock } = this.#runtime;
     if (pause) {
       this.launchesPaused = true;
@@ -178,7 +178,7 @@ export class Fleet implements GroupShape {
     });
   }
 
-  #enterService(member: Member, at: number): void {
+  #enterService(member: MutableInstance, at: number): void {
     member.state = 'InService';
     member.inServiceAt = at;
     member.protectedFromScaleIn = this.#options.newInstancesProtected ?? false;

@@ -33,7 +33,7 @@ export interface InstanceType {
 }
 
 /** The model's own view of an instance. */
-export interface Member extends InstanceType {
+export interface MutableInstance extends InstanceType {
   readonly id: string;
   readonly group: string;
   readonly zone: string;
@@ -50,7 +50,7 @@ export interface Member extends InstanceType {
 }
 
 /** A read-only view of an instance, which changes as the model runs. */
-export type Instance = Readonly<Member>;
+export type Instance = Readonly<MutableInstance>;
 
 export function toTargetState(state: LifecycleState): TargetState {
   return TARGETS[state];

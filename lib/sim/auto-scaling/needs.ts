@@ -5,7 +5,7 @@ import { oldestFirst } from './built-in-policies.ts';
 import type { Fleet } from './fleet.ts';
 import { type Instance, totalCapacity } from './instance.ts';
 import type { PolicyQuestion } from './policy-call.ts';
-import { allowanceFor, type Replacement } from './replacement.ts';
+import { allowanceFor, type ReplacementTerms } from './replacement.ts';
 
 export interface Need extends PolicyQuestion {
   /** The most capacity that may go. */
@@ -49,7 +49,7 @@ function rebalancing(fleet: Fleet, candidates: readonly Instance[]): Need | unde
 /** A group acts on one cause at a time: scale-in first, then replacement, then rebalancing. */
 export function computeNeeds(
   fleet: Fleet,
-  replacement: Replacement | undefined,
+  replacement: ReplacementTerms | undefined,
   { now, listsProtected }: { readonly now: number; readonly listsProtected: boolean },
 ): Needs {
   const isListed = ({ protectedFromScaleIn }: Instance): boolean => listsProtected || !protectedFromScaleIn;

@@ -1,8 +1,8 @@
 import type { Clock } from '../../core/clock.ts';
 import type { Fleet } from './fleet.ts';
-import { type Member, totalCapacity } from './instance.ts';
+import { type MutableInstance, totalCapacity } from './instance.ts';
 import type { RefreshPreferences, Timings } from './options.ts';
-import { type Replacement, warmAt } from './replacement.ts';
+import { type ReplacementTerms, warmAt } from './replacement.ts';
 
 /** A live view of an instance refresh. */
 export interface RefreshStatus {
@@ -43,7 +43,7 @@ export class Refresh implements RefreshStatus {
     return Math.min(this.#progressAt + stallMs, this.startedAt + longestRefreshMs);
   }
 
-  replacement(): Replacement {
+  replacement(): ReplacementTerms {
     return {
       cause: 'INSTANCE_REFRESH',
       range: this.#preferences,
@@ -79,13 +79,13 @@ export class Refresh implements RefreshStatus {
   }
 
   /** AWS says "Waiting for terminating instances before continuing". It does not wait for a retained one. */
-  #terminating(): Member[] {
+  #terminating(): MutableInstance[] {
     return this.#fleet.inState('Terminating:Wait', 'Terminating');
   }
 
-  #remaining(): Member[] {
+  #remaining(): MutableInstance[] {
     const { scaleInProtectedInstances, standbyInstances } = this.#preferences;
-    const isIgnored = ({ state, protectedFromScaleIn }: Member): boolean =>
+    const isIgnored = ({ state, protectedFromScaleIn }: MutableInstance): boolean =>
       state === 'Standby'
         ? standbyInstances === 'Ignore'
         : protectedFromScaleIn && scaleInProtectedInstances === 'Ignore';

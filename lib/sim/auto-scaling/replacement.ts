@@ -3,7 +3,7 @@ import type { Fleet } from './fleet.ts';
 import { type Instance, totalCapacity } from './instance.ts';
 import type { HealthyRange } from './options.ts';
 
-export interface Replacement {
+export interface ReplacementTerms {
   readonly cause: 'INSTANCE_REFRESH' | 'MAX_INSTANCE_LIFETIME';
   readonly range: HealthyRange;
   /** The instances in service that are to be replaced, protected ones included. */
@@ -30,7 +30,7 @@ export function warmAt({ inServiceAt = Number.POSITIVE_INFINITY }: Instance, { w
   return inServiceAt + warmupMs;
 }
 
-export function allowanceFor(fleet: Fleet, replacement: Replacement, now: number): Allowance {
+export function allowanceFor(fleet: Fleet, replacement: ReplacementTerms, now: number): Allowance {
   const { range, outdated, overridesProtection } = replacement;
   const { desired } = fleet;
   const outgoing = outdated.filter(({ protectedFromScaleIn }) => overridesProtection || !protectedFromScaleIn);

@@ -47,7 +47,7 @@ export class Delivery {
   readonly #receivedAt: number;
   /** The last request that SQS confirmed. The message is surely hidden for that long after it was sent. */
   #confirmed: { readonly askedAt: Moment; readonly forMs: number };
-  /** From then on the message counts as visible, on the monotonic clock. */
+  /** When the message is taken to become visible again, on the monotonic clock. */
   #hiddenUntil: number;
   /** The message has been visible, so another worker may have it even though SQS accepts our receipt. */
   #maybeTaken = false;

@@ -1,13 +1,14 @@
 import { describe, expect, test } from 'vitest';
 import { sleep } from '../../../lib/core/clock.ts';
 import { HOUR, MINUTE } from '../../../lib/core/timing.ts';
-import { isFailing } from '../../../lib/fence/record.ts';
+import { isFailing, toMember } from '../../../lib/fleet/members.ts';
 import { ProgramMissing } from '../../../lib/worker/queue/job.ts';
 import { denied, hang, world } from '../../support/world.ts';
 
 const fail = () => Promise.reject(new Error('no'));
 const picky = ({ body }) => body.startsWith('bad') && fail();
-const failing = (w, id) => isFailing(w.record(id), w.clock.now());
+const failing = (w, id) =>
+  isFailing(toMember({}, { reading: { kind: 'found', record: w.record(id) }, at: w.clock.now() }));
 
 function send(w, count, body, groupOf = (index) => `${body}-${index}`) {
   for (let index = 0; index < count; index++) w.queue.send({ body: `${body} ${index}`, groupId: groupOf(index) });
