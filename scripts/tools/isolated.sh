@@ -40,9 +40,11 @@ inside() {
 }
 
 clean_up() {
+  # Ctrl-C arrives twice under npm, and the second one must not cut this short.
+  trap '' HUP INT TERM
   # The kernel ends every process of a namespace with the first one, which `unshare` waits for.
   local first
-  if first=$(pgrep --parent "$namespaces"); then kill -KILL "$first"; fi
+  if first=$(pgrep --parent "$namespaces"); then kill -KILL "$first" || true; fi
   wait "$namespaces" || true
   find /sys/fs/cgroup -depth -type d -path "*/${scratch##*/}*" -delete 2>/dev/null || true
   rm -rf "$scratch"
@@ -64,4 +66,5 @@ env --default-signal unshare --net --mount --pid --mount-proc --kill-child \
   "$docker/usr/bin/tini-static" -- bash "$0" --inside "$docker" "$scratch" "$@" <&0 &
 namespaces=$!
 trap clean_up EXIT
+trap 'trap "" HUP INT TERM; exit 130' HUP INT TERM
 wait "$namespaces"
