@@ -36,6 +36,7 @@ test.for(documented(/^npm run (-s )?sam\b/))("`%s` in a clone ignores its user's
   const { status, stdout, stderr } = await type(command, clone, theirs);
   expect(status, stderr).toBe(0);
   expect(answersIn(stdout)).toEqual(causesOf(command).map((cause) => returned(cause, 'FencePolicy in idlefence')));
+  expect(stderr).not.toContain('Cannot detect function id');
   expect(requests).toEqual([]);
 });
 
@@ -114,11 +115,12 @@ describe("in a user's app,", () => {
 
   test('`idlefence sam` takes a template, a function, a cause and arguments for SAM, and gives JSON', async () => {
     const flags = '--template cdk.out/Builds.template.json --function FencePolicy --cause REBALANCE --json';
-    const { status, stdout, stderr } = await type(`npx idlefence sam ${flags} -- --log-file function.log`, app);
+    const { status, stdout, stderr } = await type(`npx idlefence sam ${flags} -- --debug`, app);
     expect(status, stderr).toBe(0);
     const instanceIds = expect.arrayContaining([expect.stringMatching(/^i-/)]);
     expect(JSON.parse(stdout)).toEqual({ stack: 'Builds', function: 'FencePolicy', cause: 'REBALANCE', instanceIds });
-    expect(readFileSync(join(app, 'function.log'), 'utf8')).toContain('policy-call');
+    // SAM prints this only with --debug.
+    expect(stderr).toContain('Cleaning all decompressed code dirs');
   });
 
   /** The command for a copy of a template, after `edit` has had the policy's function. */

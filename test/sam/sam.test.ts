@@ -36,7 +36,7 @@ describe('the verdict', () => {
   const keptAll = JSON.stringify({ event: 'policy-call', kept: { busy: {}, 'minimum-age': {} } });
   test.for([
     ['Docker is not running', 1, '', '', 'failed', /ended with 1/],
-    ['the function times out', 0, '\n', '', 'failed', /no answer/],
+    ['the function times out', 0, '\n', '', 'slow', /no answer/],
     ['the function throws', 0, '{"errorType":"Boom"}', '', 'failed', /Boom/],
     ['a busy instance is among the idle', 0, '{"InstanceIDs":["i-idle","i-busy"]}', '', 'failed', /not idle: i-busy\./],
     ['the function logs nothing', 0, '{"InstanceIDs":[]}', '', 'failed', /logged no reason/],

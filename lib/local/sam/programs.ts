@@ -14,6 +14,8 @@ import type { Output } from './verdict.ts';
 const OLDEST_SAM = '1.147.1';
 /** An interrupted SAM removes its container at once, but then stays until the function's timeout is over. */
 const CLEAN_UP_MS = 10 * SECOND;
+/** At each call, SAM prints this for dozens of nested constructs. The policy has a `SamResourceId`, so it is harmless. */
+const NOISE = /^Cannot detect function id from aws:cdk:path metadata .*\n/gm;
 
 /**
  * Shows the program's stderr as it comes, since SAM's first run pulls an image.
@@ -37,7 +39,7 @@ export async function run(program: string, args: readonly string[], signal: Abor
   let stderr = '';
   child.stderr.setEncoding('utf8').on('data', (chunk: string) => {
     stderr += chunk;
-    process.stderr.write(chunk);
+    process.stderr.write(chunk.replaceAll(NOISE, ''));
   });
   const [stdout, [status]] = await Promise.all([text(child.stdout), once(child, 'close')]);
   signal.throwIfAborted();

@@ -21,7 +21,9 @@ const CANNOT_REACH = "The container may have no way to this machine. A firewall 
 export function judge({ status, stdout, stderr }: Output, idle: readonly string[]): Verdict {
   const failed = (problem: string): Verdict => ({ kind: 'failed', problem });
   if (status !== 0) return failed(`sam ended with ${status ?? 'a signal'}. Its own message is above.`);
-  if (stdout.trim() === '') return failed(`The function gave no answer. It may have timed out. ${TOO_SLOW}`);
+  if (stdout.trim() === '') {
+    return { kind: 'slow', problem: `SAM printed no answer. The function may have timed out. ${TOO_SLOW}` };
+  }
   const parsed = v.safeParse(answer, stdout);
   if (!parsed.success) return failed(`The function gave no list of InstanceIDs, but ${stdout.trim().slice(0, 500)}`);
 
