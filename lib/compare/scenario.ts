@@ -25,7 +25,7 @@ export interface RandomJobs {
   readonly batch: { readonly min: number; readonly max: number };
 }
 
-export interface Step {
+export interface CapacityStep {
   readonly at: number;
   readonly capacity: number;
 }
@@ -52,7 +52,7 @@ export interface Scenario {
   readonly slots: number;
   readonly jobs: RandomJobs | Arrival[];
   /** With `scaling`, this has no steps. */
-  readonly desired: Step[] | FollowLoad;
+  readonly desired: CapacityStep[] | FollowLoad;
   readonly scaling?: Scaling;
   /** The time from a launch until the instance takes jobs. It is billed. */
   readonly launchMs: number;

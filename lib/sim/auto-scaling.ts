@@ -11,7 +11,7 @@ import {
   type Ec2State,
   type Instance,
   type LifecycleState,
-  type Member,
+  type MutableInstance,
   totalCapacity,
 } from './auto-scaling/instance.ts';
 import { needFor } from './auto-scaling/needs.ts';
@@ -275,7 +275,7 @@ export class AutoScalingGroup {
   }
 
   /** @param sign whether the desired capacity falls by the instances' weight, stays, or rises by it */
-  #move(ids: readonly string[], from: LifecycleState, to: LifecycleState, sign: -1 | 0 | 1): Member[] {
+  #move(ids: readonly string[], from: LifecycleState, to: LifecycleState, sign: -1 | 0 | 1): MutableInstance[] {
     if (ids.length > MAX_STANDBY_IDS) throw refused(`A call takes at most ${MAX_STANDBY_IDS} instances.`);
     const members = ids.map((id) => this.#member(id, [from]));
     const change = sign * totalCapacity(members);
@@ -290,7 +290,7 @@ export class AutoScalingGroup {
     this.#controller.review();
   }
 
-  #member(id: string, states: readonly LifecycleState[], named: string = states.join(' or ')): Member {
+  #member(id: string, states: readonly LifecycleState[], named: string = states.join(' or ')): MutableInstance {
     const member = this.#fleet.find(id);
     if (!member || member.state === 'Detached') {
       throw refused(`The instance ${id} is not part of Auto Scaling group ${this.options.name}.`);

@@ -9,7 +9,7 @@ start_engine() {
   # The parent is a relative path, which keeps the containers under the caller's own limits.
   LD_LIBRARY_PATH=$(echo "$docker"/lib/*-linux-gnu) setsid dockerd --config-file <(echo '{}') \
     --iptables=false --ip-masq=false --ip-forward=false --data-root "$scratch/docker" \
-    --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "${scratch##*/}" </dev/null >"$scratch/docker.log" 2>&1 &
+    --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent "$ISOLATED_CGROUP" </dev/null >"$scratch/docker.log" 2>&1 &
   local engine=$! deadline=$((SECONDS + 120))
   until docker version >/dev/null 2>&1; do
     if ! kill -0 "$engine" 2>/dev/null || ((SECONDS > deadline)); then
@@ -33,14 +33,18 @@ inside() {
   unset "${!DOCKER_@}"
   export PATH=$docker/usr/bin:$docker/usr/sbin:$PATH TMPDIR=$scratch/tmp
   export DOCKER_HOST=unix:///run/docker.sock DOCKER_CONFIG=$scratch/client
+  # Control groups whose names start with this are removed at the end.
+  export ISOLATED_CGROUP=${scratch##*/}
   start_engine
   exec "$@"
 }
 
 clean_up() {
+  # Ctrl-C arrives twice under npm, and the second one must not cut this short.
+  trap '' HUP INT TERM
   # The kernel ends every process of a namespace with the first one, which `unshare` waits for.
   local first
-  if first=$(pgrep --parent "$namespaces"); then kill -KILL "$first"; fi
+  if first=$(pgrep --parent "$namespaces"); then kill -KILL "$first" || true; fi
   wait "$namespaces" || true
   find /sys/fs/cgroup -depth -type d -path "*/${scratch##*/}*" -delete 2>/dev/null || true
   rm -rf "$scratch"
@@ -62,4 +66,5 @@ env --default-signal unshare --net --mount --pid --mount-proc --kill-child \
   "$docker/usr/bin/tini-static" -- bash "$0" --inside "$docker" "$scratch" "$@" <&0 &
 namespaces=$!
 trap clean_up EXIT
+trap 'trap "" HUP INT TERM; exit 130' HUP INT TERM
 wait "$namespaces"
