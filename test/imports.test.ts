@@ -13,7 +13,8 @@ const MAY_IMPORT = {
   fleet: ['core', 'fence', 'policy'],
   host: ['core', 'fence', 'worker', 'aws'],
   'custom-resources': ['core', 'fence', 'fleet'],
-  reconciler: ['core', 'fence', 'policy', 'fleet'],
+  scaling: ['core', 'fence', 'fleet'],
+  reconciler: ['core', 'fence', 'policy', 'fleet', 'scaling'],
   operator: ['core', 'fence', 'policy', 'worker', 'fleet'],
   aws: ['core', 'fence', 'fleet', 'custom-resources'],
   sim: ['core', 'fence', 'worker', 'fleet', 'reconciler'],
@@ -24,7 +25,7 @@ const MAY_IMPORT = {
   lambda: ['core', 'reconciler', 'operator', 'custom-resources', 'aws', 'exports'],
   infra: ['core', 'fence', 'policy', 'worker', 'custom-resources'],
 };
-const SIMULATED = ['core', 'fence', 'policy', 'worker', 'fleet', 'reconciler', 'sim', 'compare'];
+const SIMULATED = ['core', 'fence', 'policy', 'worker', 'fleet', 'scaling', 'reconciler', 'sim', 'compare'];
 
 function partOf(path) {
   const [top, folder, file] = path.split('/');

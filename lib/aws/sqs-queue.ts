@@ -34,7 +34,8 @@ const CAPPED = /Total VisibilityTimeout/i;
 
 const seconds = (durationMs: number): number => Math.ceil(durationMs / SECOND);
 
-export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue {
+/** A client for the queue's own region and endpoint. It makes no retries. */
+export function sqsClientFor(queueUrl: string, config: SQSClientConfig = {}): SQSClient {
   const host = parseQueueHost(queueUrl);
   const client = new SQSClient({
     // There is no limit on connections, because open long polls could otherwise keep a renewal waiting for one.
@@ -47,6 +48,11 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
     md5: false,
   });
   client.config.endpointProvider = endpointProviderFor(host, client.config.endpointProvider);
+  return client;
+}
+
+export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue {
+  const client = sqsClientFor(queueUrl, config);
   const queue = { QueueUrl: queueUrl };
   const queueName = queueNameIn(queueUrl);
   const on = (action: string): string => `sqs:${action} on ${queueUrl}`;

@@ -6,8 +6,17 @@ import type { Queue } from '../core/ports.ts';
 const ROUND_TRIP_MS = { dynamodb: 8, sqs: 20, lambda: 30, autoScaling: 120 } as const;
 export type Service = keyof typeof ROUND_TRIP_MS;
 
-/** On-demand list prices in us-east-1, in dollars for a million requests. Auto Scaling's API is free. */
-export const PRICES = { write: 0.625, read: 0.125, sqs: 0.4, lambda: 0.2 } as const;
+/** On-demand list prices in us-east-1, in dollars for a million. Auto Scaling's API is free. */
+export const PRICES = {
+  write: 0.625,
+  read: 0.125,
+  sqs: 0.4,
+  lambda: 0.2,
+  /** A second of a function with 1 GB. */
+  lambdaSecond: 16.67,
+  /** An hour of a custom metric. */
+  metricHour: 411,
+} as const;
 
 export interface Usage {
   readonly calls: Record<Service, number>;

@@ -27,6 +27,8 @@ export const ENDLESS_LEASE_MS = 100 * 365 * 24 * HOUR;
 
 /** The time between two scheduled passes of the reconciler. */
 export const PASS_MS = MINUTE;
+/** While it sizes the fleet, the reconciler reads the queues this often. */
+export const TICK_MS = 10 * SECOND;
 /** A hook is extended after a third of its timeout, and must outlast a missed pass. */
 export const SHORTEST_HOOK_TIMEOUT_MS = 5 * MINUTE;
 

@@ -3,7 +3,7 @@
 import type { Labels } from '../core/labels.ts';
 import { DRAIN_CAUSE } from '../core/names.ts';
 import { ENDLESS_LEASE_MS } from '../core/timing.ts';
-import type { Cordon, InstanceRecord } from './record.ts';
+import type { Cordon, InstanceRecord, Slots } from './record.ts';
 
 /** What the reconciler remembers of an instance from one pass to the next. */
 export type ReconcilerNotes = Pick<
@@ -58,6 +58,10 @@ export function withFailing(
 ): InstanceRecord {
   const own = since === undefined ? undefined : { since, source, silentAt: record.silentAt };
   return { ...record, failing: withWorkerEntry(record, record.failing, workerId, own) };
+}
+
+export function withSlots(record: InstanceRecord, workerId: string, slots: Omit<Slots, 'silentAt'>): InstanceRecord {
+  return { ...record, slots: withWorkerEntry(record, record.slots, workerId, { ...slots, silentAt: record.silentAt }) };
 }
 
 /** Makes or renews a cordon. It declines for a claimed instance, which takes no jobs anyway. */

@@ -99,6 +99,17 @@ const pendingOnTerminate = object({
   stalls: v.optional(v.array(v.string())),
 });
 
+const slots = object({
+  /** How many jobs the worker runs at once. It is 0 while the worker is stopping, or its instance is not in service. */
+  count: number,
+  /** How many jobs it began in the minute `minute` since the epoch, and in each of the few minutes before. */
+  started: v.array(number),
+  minute: number,
+  /** The time from the instance's launch, or from its leaving the warm pool, until the worker could take jobs. */
+  bootMs: v.optional(number),
+  silentAt: number,
+});
+
 const launchSource = object({
   kind: v.picklist(['configuration', 'other-template', 'current-template']),
   /** A launch configuration's name, or a launch template's id. */
@@ -163,6 +174,8 @@ const record = object({
   labels: byWorker(object({ values: v.record(v.string(), v.string()), silentAt: number })),
   /** The workers that have failed several different jobs in a row, so that the fault may be this instance's. */
   failing: byWorker(object({ since: number, silentAt: number, source: v.optional(v.string()) })),
+  /** What each worker of a queue tells the scaler. */
+  slots: byWorker(slots),
 
   // The reconciler notes these.
   launchedFrom: v.optional(launchSource),
@@ -209,6 +222,7 @@ export type Hold = Stored<typeof hold>;
 export type Holder = Omit<Hold, 'outlook' | 'silentAt'>;
 export type ProcessName = Stored<typeof processName>;
 export type JobTimings = Stored<typeof jobTimings>;
+export type Slots = Stored<typeof slots>;
 /** The entry which says that the instance may be terminated at any moment. */
 export type Claim = Stored<typeof claim>;
 /** A request to finish the running jobs and take no more. It bears on cost, never on safety. */

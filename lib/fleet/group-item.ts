@@ -19,6 +19,8 @@ const reconcilerFields = v.looseObject({
   sizing: v.fallback(v.optional(sizingSchema), undefined),
   /** The roll-out that is under way, or the last one. */
   rollout: v.fallback(v.optional(rolloutSchema), undefined),
+  /** What the scaler has learned. See scaling/memory.ts. */
+  scaler: v.optional(v.unknown()),
   /** How many generations of instances in a row were given up with no record, and when the last one was. */
   failedBoots: v.fallback(v.optional(v.looseObject({ times: v.number(), at: v.number() })), undefined),
 });

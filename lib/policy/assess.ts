@@ -77,7 +77,7 @@ function whyUnsuggestedStays(
 }
 
 /** A type that the weights do not name counts as the heaviest, so that no more is claimed than was asked. */
-function instanceWeight(instanceType: string, { weights }: PolicySettings): number {
+export function instanceWeight(instanceType: string, { weights }: PolicySettings): number {
   return Object.hasOwn(weights, instanceType) ? (weights[instanceType] ?? 1) : Math.max(1, ...Object.values(weights));
 }
 

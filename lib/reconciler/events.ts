@@ -1,4 +1,4 @@
-// The events that start the reconciler: its schedule, or lifecycle notices by way of EventBridge, SQS or SNS.
+// The events that start the reconciler: its schedule, the scaler's ticks, or lifecycle notices by way of EventBridge, SQS or SNS.
 import * as v from 'valibot';
 
 export interface TerminationNotice {
@@ -11,8 +11,12 @@ export interface TerminationNotice {
 
 export type Trigger =
   | { readonly kind: 'schedule' }
+  | { readonly kind: 'tick' }
   /** `ignored` counts test notices, launch notices and whatever else shares the topic or queue. */
   | { readonly kind: 'notices'; readonly notices: readonly TerminationNotice[]; readonly ignored: number };
+
+/** The body of a tick. It says nothing more, so a tick that is late or repeated does no harm. */
+export const TICK = { idlefence: 'tick' } as const;
 
 const notice = v.object({
   LifecycleTransition: v.literal('autoscaling:EC2_INSTANCE_TERMINATING'),
@@ -39,6 +43,7 @@ const envelope = v.union([
 const MOST_ENVELOPES = 3;
 
 const schedule = v.union([v.object({ 'detail-type': v.literal('Scheduled Event') }), v.strictObject({})]);
+const tick = field('body', v.pipe(json, v.object({ idlefence: v.literal(TICK.idlefence) })));
 const batch = v.object({ Records: v.array(v.unknown()) });
 
 function noticeIn(message: unknown, envelopes = 0): TerminationNotice[] {
@@ -54,6 +59,7 @@ function noticeIn(message: unknown, envelopes = 0): TerminationNotice[] {
 export function parseTrigger(event: unknown): Trigger {
   if (v.safeParse(schedule, event).success) return { kind: 'schedule' };
   const messages = v.is(batch, event) ? event.Records : [event];
+  if (messages.length > 0 && messages.every((message) => v.safeParse(tick, message).success)) return { kind: 'tick' };
   const notices = messages.flatMap((message) => noticeIn(message));
   return { kind: 'notices', notices, ignored: messages.length - notices.length };
 }

@@ -1,6 +1,6 @@
 import { type Group, isRetained, isWaiting, type TerminationHook } from '../core/group.ts';
 import { FLEET_METRICS, instanceArn } from '../core/names.ts';
-import { MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../core/timing.ts';
+import { MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS, TICK_MS } from '../core/timing.ts';
 import { readAll } from '../fence/table.ts';
 import { isServing, toMember } from '../fleet/members.ts';
 import { readSnapshot } from '../fleet/snapshot.ts';
@@ -13,6 +13,7 @@ import { Hooks, type ServedHook, toWait, type Waiter } from './hooks.ts';
 import { recordLaunchSource } from './launch-source.ts';
 import type { ReconcilerSettings } from './settings.ts';
 import { countKilled } from './shadow.ts';
+import { type Fleet, sendTicks, sizeFleet } from './sizing.ts';
 import { type ReconcilerServices, Step } from './step.ts';
 
 // Each step has its own time limit, so that none starves another.
@@ -35,7 +36,7 @@ function endsRetained({ hook, others }: Description, { keepRetained }: Reconcile
 }
 
 /**
- * One call of the reconciler: the hooks of a batch of notices, or on the schedule, a pass over the whole group.
+ * One call of the reconciler: the hooks of a batch of notices, a tick of the scaler, or a pass over the whole group.
  * It never rejects, since the next pass repairs whatever this one missed. Calls may overlap.
  */
 export async function reconcile(
@@ -45,8 +46,12 @@ export async function reconcile(
 ): Promise<void> {
   const trigger = parseTrigger(event);
   const pass = new Pass(settings, services);
-  if (trigger.kind === 'schedule') await pass.overGroup();
-  else {
+  if (trigger.kind === 'schedule') await Promise.all([pass.sendTicks(), pass.overGroup()]);
+  else if (trigger.kind === 'tick') {
+    await pass.size();
+    // The passes already show that the reconciler runs, and a line for each tick would only fill the log.
+    if (pass.faults === 0) return;
+  } else {
     const ours = trigger.notices.filter(
       ({ group, hookName }) => group === settings.group && hookName === settings.hookName,
     );
@@ -82,6 +87,16 @@ class Pass {
     await this.#serve({ ...hook, others }, waiters);
   }
 
+  async sendTicks(): Promise<void> {
+    const { scaling } = this.#settings;
+    if (scaling) await this.#step('ticks', TICK_MS, (step) => sendTicks(step, scaling));
+  }
+
+  async size(fleet?: Fleet): Promise<void> {
+    const { scaling } = this.#settings;
+    if (scaling) await this.#step('scaling', TICK_MS, (step) => sizeFleet(step, scaling, fleet));
+  }
+
   async overGroup(): Promise<void> {
     const { autoScaling, log } = this.#services;
     const { centralProtection, hookName, shadow } = this.#settings;
@@ -110,6 +125,7 @@ class Pass {
       (one) => isServing(one) || one.state === 'Terminating:Wait' || isRetained(one),
     );
     const snapshot = await this.#read(running.length, (signal) => readSnapshot(this.#services, group, running, signal));
+    await this.size(snapshot && { instances: group.instances, members: snapshot.members });
     // New instances are protected even when the table cannot be read.
     const members = snapshot?.members ?? running.map((instance) => toMember(instance));
     await this.#step('protection', ANSWERING_MS, (step) =>

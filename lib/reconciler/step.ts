@@ -11,12 +11,17 @@ import type { Store } from '../fence/ports.ts';
 import { Table } from '../fence/table.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';
 import { CALLS_AT_ONCE } from '../fleet/auto-scaling.ts';
+import type { GroupItem } from '../fleet/group-item.ts';
+import type { ScalingQueues } from '../fleet/queues.ts';
 import type { ReconcilerSettings } from './settings.ts';
 
 export interface ReconcilerServices extends Runtime {
   readonly store: Store;
   readonly autoScaling: AutoScaling;
   readonly ec2: Ec2;
+  readonly queues: ScalingQueues;
+  /** What this process last read or wrote. The scaler goes on from it while the table cannot be read. */
+  readonly lastRead: { groupItem?: GroupItem };
   readonly log: Log;
   publish(group: string, counts: Readonly<Record<string, number>>): void;
 }

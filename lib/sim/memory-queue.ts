@@ -2,6 +2,7 @@ import type { Runtime } from '../core/clock.ts';
 import { ServiceError } from '../core/errors.ts';
 import type { CopyNote, Job, Message, Queue, QueueFacts } from '../core/ports.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
+import type { QueueDepth } from '../fleet/queues.ts';
 
 interface StoredMessage {
   job: Job;
@@ -33,6 +34,7 @@ export class MemoryQueue implements Queue {
   /** All messages, in the order in which they were sent. */
   readonly #stored = new Set<StoredMessage>();
   readonly #visible = new Set<StoredMessage>();
+  readonly #inFlight = new Set<StoredMessage>();
   readonly #byReceipt = new Map<string, StoredMessage>();
   readonly #polls = new Set<Poll>();
 
@@ -48,6 +50,11 @@ export class MemoryQueue implements Queue {
 
   get visible(): number {
     return this.#visible.size;
+  }
+
+  /** As in SQS, a message that was sent with a delay counts as neither until it is first visible. */
+  get depth(): QueueDepth {
+    return { waiting: this.#visible.size, inFlight: this.#inFlight.size };
   }
 
   send(content: Pick<Job, 'body'> & Partial<Job>, delayMs = 0, note?: CopyNote): void {
@@ -113,11 +120,13 @@ export class MemoryQueue implements Queue {
     stored.cancelReturn?.();
     this.#stored.delete(stored);
     this.#visible.delete(stored);
+    this.#inFlight.delete(stored);
     this.#byReceipt.delete(stored.receipt ?? '');
   }
 
   #hide(stored: StoredMessage, forMs: number): void {
     const show = (): void => {
+      this.#inFlight.delete(stored);
       this.#visible.add(stored);
       this.#deliver();
     };
@@ -160,6 +169,7 @@ export class MemoryQueue implements Queue {
     stored.receivedAt = this.#runtime.clock.monotonic();
     stored.job = { ...stored.job, attempt: stored.job.attempt + 1 };
     this.#byReceipt.set(stored.receipt, stored);
+    this.#inFlight.add(stored);
     this.#hide(stored, Math.max(1, visibilityMs));
     return { job: stored.job, note: stored.note, receipt: stored.receipt };
   }

@@ -1,21 +1,24 @@
 import type { Runtime } from '../core/clock.ts';
-import { withCordon, withFailing, withLabels } from '../fence/annotations.ts';
+import { withCordon, withFailing, withLabels, withSlots } from '../fence/annotations.ts';
 import type { InstanceRecord, JobTimings } from '../fence/record.ts';
-import type { TableKeeperSettings, WriteContributor } from '../fence/table-hold-keeper.ts';
-import type { WorkerState } from './work.ts';
+import type { WriteContributor } from '../fence/table-hold-keeper.ts';
+import type { HoldOptions, WorkerState } from './work.ts';
 
-type Names = Pick<TableKeeperSettings, 'holdId' | 'source'>;
-
-/** Adds to each heartbeat what helps the policy choose: labels, the length of jobs, failures and a Spot cordon. */
+/**
+ * Adds to each heartbeat what helps the policy choose: labels, the length of jobs, failures and a Spot cordon. It
+ * also adds what the scaler needs.
+ */
 export class JobAnnotations implements WriteContributor {
   readonly #runtime: Runtime;
-  readonly #names: Names;
+  readonly #options: HoldOptions;
   readonly #state: WorkerState;
   #hasWritten = false;
+  #wasWarm = false;
+  #bootMs: number | undefined;
 
-  constructor(runtime: Runtime, names: Names, state: WorkerState) {
+  constructor(runtime: Runtime, options: HoldOptions, state: WorkerState) {
     this.#runtime = runtime;
-    this.#names = names;
+    this.#options = options;
     this.#state = state;
   }
 
@@ -25,12 +28,24 @@ export class JobAnnotations implements WriteContributor {
 
   apply(record: InstanceRecord): InstanceRecord {
     const { labels, usualJobMs = record.usualJobMs } = this.#state.stats;
-    const labelled = { ...withLabels(record, this.#names.holdId, labels), usualJobMs };
-    return this.#withFailures(this.#withSpotCordon(labelled));
+    const labelled = { ...withLabels(record, this.#options.holdId, labels), usualJobMs };
+    return this.#withFailures(this.#withSpotCordon(this.#withSlots(labelled)));
   }
 
   saw(): void {
     this.#hasWritten = true;
+  }
+
+  #withSlots(record: InstanceRecord): InstanceRecord {
+    const { holdId, slots, draining } = this.#options;
+    const { instance, stats } = this.#state;
+    if (slots === undefined) return record;
+    // A cordon is in the record, and the scaler may lift it.
+    const isOpen = !draining.aborted && (instance.notice?.why ?? 'cordoned') === 'cordoned';
+    this.#wasWarm ||= instance.departing;
+    // An instance that ran on in a warm pool is back at once, however long ago it was launched.
+    if (isOpen) this.#bootMs ??= this.#wasWarm ? 0 : Math.max(0, record.heartbeatAt - record.launchedAt);
+    return withSlots(record, holdId, { count: isOpen ? slots : 0, ...stats.startCounts, bootMs: this.#bootMs });
   }
 
   /** An instance cordons itself when EC2 recommends moving off it. */
@@ -44,7 +59,7 @@ export class JobAnnotations implements WriteContributor {
 
   /** A restart mends nothing, so a worker starts out as failing if the last worker for its queue on this instance was. */
   #withFailures(record: InstanceRecord): InstanceRecord {
-    const { holdId, source } = this.#names;
+    const { holdId, source } = this.#options;
     const { streak } = this.#state;
     let next = record;
     for (const [id, entry] of Object.entries(this.#hasWritten ? {} : (record.failing ?? {}))) {

@@ -1,7 +1,8 @@
 import type { Runtime } from '../core/clock.ts';
 import { type Labels, MOST_LABELS } from '../core/labels.ts';
 import type { Log } from '../core/ports.ts';
-import type { JobTimings } from '../fence/record.ts';
+import { MINUTE } from '../core/timing.ts';
+import type { JobTimings, Slots } from '../fence/record.ts';
 import { parseReport } from './report.ts';
 
 /** One job, from its start to its end. */
@@ -18,9 +19,12 @@ interface RunningJob {
   endsAt?: number;
 }
 
+type StartCounts = Pick<Slots, 'minute' | 'started'>;
+
 /** These limits keep a record under the kilobyte that one write unit covers. */
 const MOST_STARTS = 8;
 const MOST_LENGTHS = 6;
+const MINUTES_COUNTED = 4;
 
 /** What a worker tells the policy about its work: its labels, and when its jobs are likely to end. */
 export class JobStats {
@@ -30,6 +34,7 @@ export class JobStats {
   /** Oldest first. */
   readonly #running = new Set<RunningJob>();
   #lengthsMs: number[] = [];
+  #starts: StartCounts = { minute: 0, started: [] };
 
   constructor(
     services: Runtime & { readonly log: Log },
@@ -59,6 +64,16 @@ export class JobStats {
     };
   }
 
+  /** How many jobs began in the present minute, and in each of the few before it. */
+  get startCounts(): StartCounts {
+    const minute = Math.floor(this.#services.clock.now() / MINUTE);
+    const passed = minute - this.#starts.minute;
+    return {
+      minute,
+      started: Array.from({ length: MINUTES_COUNTED }, (_, ago) => this.#starts.started[ago - passed] ?? 0),
+    };
+  }
+
   /** The median length of the last few jobs. */
   get usualJobMs(): number | undefined {
     return this.#lengthsMs.toSorted((a, b) => a - b)[this.#lengthsMs.length >> 1];
@@ -79,6 +94,8 @@ export class JobStats {
     const { clock, log } = this.#services;
     const running: RunningJob = { startedAt: clock.monotonic() };
     this.#running.add(running);
+    const { minute, started } = this.startCounts;
+    this.#starts = { minute, started: started.with(0, (started[0] ?? 0) + 1) };
     let warned = false;
     return {
       report: (given) => {

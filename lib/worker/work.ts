@@ -43,6 +43,8 @@ export interface HoldOptions extends Pick<Stop, 'draining'>, Partial<Pick<Stop, 
   readonly holdId: string;
   /** Where this process gets its work: the name of its queue, for a worker. */
   readonly source: string;
+  /** How many jobs this process runs at once, if it takes them from a queue. */
+  readonly slots?: number;
 }
 
 export interface WorkOptions extends Stop, Pick<HoldOptions, 'identity' | 'holdId'> {
@@ -98,7 +100,7 @@ export async function work(services: WorkerServices, settings: WorkerSettings, o
   });
   if (!facts) return;
 
-  await withHoldKeeper(services, settings, { ...options, source }, async (state) => {
+  await withHoldKeeper(services, settings, { ...options, source, slots: settings.concurrency }, async (state) => {
     const loop = new QueueLoop(services, settings, { ...state, facts, draining, handle: options.handlerFor(state) });
     aborting.addEventListener('abort', () => loop.abortJobs(), { once: true });
     const { arn, group } = identity;

@@ -1,0 +1,145 @@
+// Turns the slots that are needed into a desired capacity, and says why it is what it is. Everything here is pure.
+import { MINUTE, PASS_MS } from '../core/timing.ts';
+import type { Sizing, SizingReason } from '../fleet/sizing.ts';
+import { jobMs, meanWaitMs, type Observation, withDepth, withSurvey } from './learn.ts';
+import type { Memory } from './memory.ts';
+import { isAbandoned, slotsNeeded } from './need.ts';
+import type { Survey } from './survey.ts';
+
+export interface Situation extends Observation {
+  /** Only a pass has one. */
+  readonly survey?: Survey;
+  readonly paused: boolean;
+  /** The group's item could not be read or written, so the memory is this process's own copy, if it has any. */
+  readonly withoutTable: boolean;
+  /** What a roll-out adds to the capacity. */
+  readonly extraCapacity: number;
+  /** The waiting messages that are in FIFO queues. */
+  readonly waitingInOrder: number;
+}
+
+export interface Decision {
+  readonly sizing: Sizing;
+  readonly memory: Memory;
+}
+
+/** The group does not shrink on a survey that is older than this. */
+const SURVEY_LASTS_MS = 5 * PASS_MS;
+/** Launches count as failing once the group has been short of its desired capacity for this long. */
+const LAUNCHING_MS = 2 * MINUTE;
+/** Broken instances are made up for up to the size that the jobs need, or up to this many if that is more. */
+const FEWEST_MADE_UP_FOR = 3;
+
+interface Choice {
+  readonly capacity: number;
+  readonly reason: SizingReason;
+}
+
+/**
+ * A FIFO queue also shows the messages that wait behind a running one of their group, and no free slot can take those.
+ * So the fleet grows by half at a time, for as long as the new slots are filled.
+ */
+function takeable({ waiting, running, slotsEach = 1 }: Memory, { waitingInOrder }: Situation): number {
+  return waiting - waitingInOrder + Math.min(waitingInOrder, Math.max(slotsEach, running / 2));
+}
+
+/** The capacity that takes no jobs, but counts toward the desired one. */
+const unusable = ({ survey }: Memory, { extraCapacity }: Situation): number =>
+  (survey?.withdrawn ?? 0) + (survey?.broken ?? 0) + extraCapacity;
+
+function fitToJobs(memory: Memory, situation: Situation): Choice {
+  const { desiredCapacity: desired } = situation.group;
+  const { waiting, running, slotsPerUnit, slotsEach = 1, capacity, survey } = memory;
+  // When cordons have been lifted since the survey, the jobs on those instances count again.
+  const drainingJobs = survey?.draining ? survey.drainingJobs * Math.min(1, (capacity - desired) / survey.draining) : 0;
+  const { targetWaitMs } = situation;
+  const need = slotsNeeded(memory, { waiting: takeable(memory, situation), drainingJobs, targetWaitMs });
+  // Until an instance has shown how many slots it has, one is launched to find out.
+  const units = (slots: number): number => (slots <= 0 ? 0 : slotsPerUnit ? Math.ceil(slots / slotsPerUnit) : 1);
+  const withUnusable = (slots: number): number =>
+    slots > 0 ? units(slots) + unusable(memory, situation) : situation.extraCapacity;
+
+  const madeUpFor = Math.max(units(need.inAll), Math.ceil((FEWEST_MADE_UP_FOR * slotsEach) / (slotsPerUnit ?? 1)));
+  const notMadeUpFor = Math.max(0, (survey?.broken ?? 0) - madeUpFor);
+  const growth = waiting > 0 ? 'backlog' : 'spare';
+  if (withUnusable(need.inAll) > capacity) {
+    const affordable = Math.max(capacity, withUnusable(need.inAll) - notMadeUpFor);
+    return { capacity: affordable, reason: notMadeUpFor > 0 ? 'workers-failing' : growth };
+  }
+  // Up to the capacity that the group has, a rise only lifts cordons.
+  const least = Math.min(capacity, withUnusable(need.least));
+  if (least > desired) return { capacity: least, reason: growth };
+  const most = slotsPerUnit || isAbandoned(memory) ? withUnusable(need.most) : desired;
+  if (most < desired) return { capacity: most, reason: 'surplus' };
+
+  if (waiting + running + desired === 0) return { capacity: desired, reason: 'empty' };
+  if (waiting === 0) return { capacity: desired, reason: capacity > desired ? 'surplus' : 'steady' };
+  return { capacity: desired, reason: bootingCapacity(memory) > 0 ? 'booting' : 'soon-free' };
+}
+
+/** What the survey found booting, and what has been asked for since. */
+function bootingCapacity({ survey, capacity }: Memory): number {
+  const { ready = 0, draining = 0, withdrawn = 0, broken = 0 } = survey ?? {};
+  return Math.max(0, capacity - ready - draining - withdrawn - broken);
+}
+
+function withinLimits(choice: Choice, memory: Memory, { group, paused, withoutTable, now }: Situation): Choice {
+  const { minSize, maxSize, desiredCapacity } = group;
+  const { at = Number.NEGATIVE_INFINITY, shortSince = now } = memory.survey ?? {};
+  const isBlind = withoutTable || now - at > SURVEY_LASTS_MS;
+  if (choice.capacity > maxSize) return { capacity: maxSize, reason: 'at-maximum' };
+  if (choice.capacity < desiredCapacity && (paused || isBlind)) {
+    return { capacity: desiredCapacity, reason: paused ? 'paused' : 'table-unreadable' };
+  }
+  if (choice.capacity < minSize) return { capacity: minSize, reason: 'at-minimum' };
+  return now - shortSince >= LAUNCHING_MS ? { ...choice, reason: 'launches-failing' } : choice;
+}
+
+/** Follows the fleet until the next survey. Idle instances go at once, and busy ones are taken to stay. */
+function afterResize(memory: Memory, desired: number): Memory {
+  const { running, slotsPerUnit = 1, slotsEach = 1 } = memory;
+  const surplus = Math.max(0, memory.capacity - desired);
+  const gone = Math.min(surplus, Math.max(memory.idle, memory.capacity - (running * slotsEach) / slotsPerUnit));
+  const capacity = Math.max(desired, Math.round(memory.capacity - gone));
+  return { ...memory, capacity, idle: Math.max(0, memory.idle - gone) };
+}
+
+function describe(memory: Memory, { capacity, reason }: Choice, situation: Situation): Sizing {
+  const { at, waiting, running, survey, slotsPerUnit = 0, bootMs } = memory;
+  const slots = (units: number): number => Math.round(Math.max(0, units) * slotsPerUnit);
+  const booting = bootingCapacity(memory);
+  const draining = Math.min(survey?.draining ?? 0, memory.capacity - capacity);
+  const whole = (durationMs: number | undefined): number | undefined => durationMs && Math.round(durationMs);
+  return {
+    at,
+    desiredCapacity: capacity,
+    reason,
+    waiting,
+    running,
+    readySlots: slots(memory.capacity - booting - draining - (survey?.withdrawn ?? 0) - (survey?.broken ?? 0)),
+    bootingSlots: slots(booting),
+    drainingSlots: slots(draining),
+    wantedSlots: slots(capacity - unusable(memory, situation)),
+    targetWaitMs: situation.targetWaitMs,
+    waitMs: whole(meanWaitMs(memory)),
+    bootMs: whole(bootMs),
+    jobMs: whole(jobMs(memory)),
+  };
+}
+
+/** Without the table, no survey says how many slots there are. While jobs wait, the running ones fill them all. */
+function withGuessedSlots(memory: Memory, { group, withoutTable }: Situation): Memory {
+  const { waiting, running, slotsPerUnit, survey } = memory;
+  if (!withoutTable || survey || waiting === 0 || running === 0) return memory;
+  return { ...memory, slotsPerUnit: Math.max(slotsPerUnit ?? 1, running / Math.max(1, group.desiredCapacity)) };
+}
+
+export function decide(before: Memory, situation: Situation): Decision {
+  const { survey, group } = situation;
+  const surveyed = survey ? withSurvey(before, survey, situation) : before;
+  const learned = withGuessedSlots(withDepth(surveyed, situation), situation);
+  const known = { ...learned, capacity: Math.max(learned.capacity, group.desiredCapacity) };
+  const choice = withinLimits(fitToJobs(known, situation), known, situation);
+  const memory = afterResize(known, choice.capacity);
+  return { memory, sizing: describe(memory, choice, situation) };
+}

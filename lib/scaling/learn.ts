@@ -1,0 +1,146 @@
+// Learns the load from the queues' depth and from the surveys. Everything here is pure.
+import type { Group } from '../core/group.ts';
+import { HOUR, MINUTE, PASS_MS, TICK_MS } from '../core/timing.ts';
+import type { QueueDepth } from '../fleet/queues.ts';
+import type { Memory } from './memory.ts';
+import type { Survey } from './survey.ts';
+
+/** The boot time that is assumed until a worker has reported one. */
+const ASSUMED_BOOT_MS = 2 * MINUTE;
+/** How far back the long averages reach. */
+const LONG_MS = 6 * HOUR;
+/** The mean length of a job is taken from about this many jobs, or from as many job lengths of time if that is less. */
+const LENGTH_MEMORY = { jobs: 500, lengths: 8 };
+/** A jump in the load counts as no more than this many standard deviations, so that one rare burst buys no spare slots. */
+const LARGEST_JUMP = 10;
+
+const HEADROOM = { first: 0.5, most: 4 };
+/** The feedback aims a little under the target, so that the mean is met in spite of chance. */
+const AIM = 0.95;
+/** The headroom moves by 1 when the jobs of this much time, and this many bursts besides, have waited twice the target. */
+const FEEDBACK = { timeMs: HOUR, bursts: 40 };
+
+/** The time from the need for an instance until it takes jobs. */
+export const leadMs = ({ bootMs = ASSUMED_BOOT_MS }: Memory): number => bootMs + TICK_MS / 2;
+
+/** The mean length of a job, by Little's law. Unlike the lengths of finished jobs, that does not favour the short ones. */
+export function jobMs({ workMs, workJobs, usualJobMs }: Memory): number | undefined {
+  if (workJobs < 1) return usualJobMs;
+  return Math.max(1, (workMs + (usualJobMs ?? 0)) / (workJobs + Number(usualJobMs !== undefined)));
+}
+
+/** The mean wait of the last few hours, by Little's law. */
+export const meanWaitMs = ({ meanWaiting, longRate }: Memory): number | undefined =>
+  longRate * LONG_MS >= HOUR ? (meanWaiting / longRate) * HOUR : undefined;
+
+/** The variance that each job adds to the load. It is 2 if jobs come one by one, and more if they come in batches. */
+const burstiness = ({ variance, longRate }: Memory): number => (longRate > 0 ? Math.max(2, variance / longRate) : 2);
+
+/** The standard deviation of the change in the load while an instance boots. A lone job does not foretell another. */
+export function deviation(memory: Memory): number {
+  const rate = Math.max(0, memory.hourlyRate - HOUR / Math.min(HOUR, memory.watchedMs || HOUR));
+  return Math.sqrt((burstiness(memory) * rate * leadMs(memory)) / HOUR);
+}
+
+export const headroomOf = ({ headroom = HEADROOM.first }: Memory): number => headroom;
+
+/** Moves an average toward a value that has lasted for `forMs`. */
+const averaged = ({ watchedMs }: Memory, average: number, value: number, forMs: number, overMs: number): number =>
+  average + (value - average) * Math.min(1, forMs / Math.min(overMs, Math.max(watchedMs, 1)));
+
+/** Adds to the headroom for waiting that was more than the target allows, or takes from it for less. */
+function withFeedback(memory: Memory, excessMs: number, targetWaitMs: number): Memory {
+  const jobs = (memory.longRate * FEEDBACK.timeMs) / HOUR + FEEDBACK.bursts * burstiness(memory);
+  const headroom = headroomOf(memory) + excessMs / (targetWaitMs * jobs);
+  return { ...memory, headroom: Math.max(-HEADROOM.most, Math.min(HEADROOM.most, headroom)) };
+}
+
+/** Records and the queue are read at different moments, so only a difference that two surveys agree on counts. */
+const agreed = (a: number, b: number): number => (a * b <= 0 ? 0 : Math.sign(a) * Math.min(Math.abs(a), Math.abs(b)));
+
+export interface Observation {
+  readonly group: Group;
+  readonly depth: QueueDepth;
+  readonly targetWaitMs: number;
+  readonly now: number;
+}
+
+export function withSurvey(before: Memory, survey: Survey, { group, depth, targetWaitMs, now }: Observation): Memory {
+  const {
+    ready,
+    booting,
+    draining,
+    withdrawn,
+    broken,
+    drainingJobs,
+    assumedSlots,
+    countedThrough,
+    started,
+    countedMs,
+  } = survey;
+  const capacity = ready + booting + draining + withdrawn + broken;
+  const unmatched = depth.inFlight - survey.jobs;
+  const shortSince = capacity < group.desiredCapacity ? (before.survey?.shortSince ?? now) : undefined;
+  const rate = countedMs > 0 ? (started * HOUR) / countedMs : 0;
+  const latestMs = (jobMs(before) ?? HOUR) * 0.4 + 10 * leadMs(before);
+  const memory: Memory = {
+    ...before,
+    survey: {
+      at: now,
+      ready,
+      booting,
+      draining,
+      withdrawn,
+      broken,
+      drainingJobs,
+      assumedSlots,
+      countedThrough,
+      unmatched,
+      shortSince,
+    },
+    notRunning: agreed(unmatched, before.survey?.unmatched ?? unmatched),
+    capacity,
+    idle: survey.idle,
+    slotsPerUnit: survey.slotsPerUnit ?? before.slotsPerUnit,
+    slotsEach: survey.slotsEach ?? before.slotsEach,
+    bootMs: survey.bootMs ?? before.bootMs,
+    usualJobMs: survey.usualJobMs ?? before.usualJobMs,
+    latestRate: averaged(before, before.latestRate, rate, countedMs, latestMs),
+    hourlyRate: averaged(before, before.hourlyRate, rate, countedMs, HOUR),
+    longRate: averaged(before, before.longRate, rate, countedMs, LONG_MS),
+    workJobs: before.workJobs + started,
+  };
+  return started > 0 ? withFeedback(memory, -AIM * targetWaitMs * started, targetWaitMs) : memory;
+}
+
+export function withDepth(before: Memory, { depth, targetWaitMs, now }: Observation): Memory {
+  const { waiting } = depth;
+  const running = Math.max(0, depth.inFlight - before.notRunning);
+  // Nothing is known of a time in which the scaler did not run.
+  const forMs = before.at > 0 && now - before.at <= 2 * PASS_MS ? Math.max(0, now - before.at) : 0;
+  const memory: Memory = {
+    ...before,
+    at: now,
+    waiting,
+    running,
+    emptySince: waiting + running > 0 ? undefined : (before.emptySince ?? now),
+    stalledSince: waiting === 0 ? undefined : waiting < before.waiting ? now : (before.stalledSince ?? now),
+    watchedMs: before.watchedMs + forMs,
+  };
+  if (forMs === 0) return memory;
+
+  const largest = LARGEST_JUMP * Math.sqrt((before.variance * leadMs(before)) / HOUR) + (before.slotsEach ?? 1);
+  const jump = Math.min(largest, Math.abs(waiting + running - before.waiting - before.running));
+  // A job counts half when it begins and half when it ends, so a load that rises or falls does not skew the mean length.
+  const workJobs = before.workJobs - (running - before.running) / 2;
+  const fading = Math.exp(-forMs / (LENGTH_MEMORY.lengths * (jobMs(before) ?? HOUR) + 10 * MINUTE));
+  const kept = fading * Math.min(1, LENGTH_MEMORY.jobs / Math.max(1, workJobs));
+  const learned = {
+    ...memory,
+    variance: averaged(memory, before.variance, (jump ** 2 * HOUR) / forMs, forMs, LONG_MS),
+    meanWaiting: averaged(memory, before.meanWaiting, waiting, forMs, LONG_MS),
+    workMs: kept * (before.workMs + running * forMs),
+    workJobs: kept * workJobs,
+  };
+  return waiting > 0 ? withFeedback(learned, waiting * forMs, targetWaitMs) : learned;
+}
