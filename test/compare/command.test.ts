@@ -53,6 +53,54 @@ test('--json gives what one thread would, but for the rules, which touch only id
   expect(existsSync(join(cwd, 'idlefence-comparison.html'))).toBe(false);
 });
 
+test('a CSV is compared with the peers that size their own fleets, at a price', async ({
+  onTestFinished: whenDone,
+}) => {
+  const jobs =
+    'state,submitted,duration\nDONE,2026-05-04 09:00,20m\nDONE,2026-05-04 09:05,10m\nRUNNING,2026-05-04 09:06,1m';
+  const cwd = folderWith({ 'jobs.csv': jobs }, whenDone);
+  const flags = [
+    '--json',
+    '--seeds',
+    '1',
+    '--slots',
+    '2',
+    '--price',
+    '0.50',
+    '--target-wait',
+    '5m',
+    '--launch-time',
+    '1m',
+  ];
+  const { out, err } = await finished(['simulate', 'jobs.csv', ...flags], { whenDone, cwd });
+  expect(err).toContain('jobs.csv: 2 jobs, from the columns "submitted", "duration". Left out: 1 row');
+  const { results, savings } = JSON.parse(out);
+  expect(results).toMatchObject(
+    ['target-tracking', 'poll-and-idle', 'bin-packed', 'idlefence'].map((strategy) => ({
+      strategy,
+      jobsKilled: 0,
+      workInstanceHours: 0.25,
+      metTargetWait: true,
+    })),
+  );
+  const [, polled, , ours] = results;
+  expect(polled.dollarsAMonth).toBeCloseTo((polled.billedInstanceHours * 0.5 * 730 * 60) / 80, 1);
+  expect(savings[0].netDollarsAMonth).toBeCloseTo(polled.dollarsAMonth - ours.dollarsAMonth, 2);
+  const page = readFileSync(join(cwd, 'idlefence-comparison.html'), 'utf8');
+  expect(page.match(/<figure/g)).toHaveLength(4);
+  expect(page).not.toMatch(/NaN|undefined|null/);
+});
+
+test.for([
+  [['--price', '0,34'], /--price must be the dollars that one instance costs an hour/],
+  [['--target-wait', '30'], /--target-wait must be a number with a unit/],
+  [['drops', '--price', '1'], /--price need a CSV of jobs, or a scenario with scaling/],
+])('simulate %j is refused', async ([flags, cause], { onTestFinished: whenDone }) => {
+  const { status, err } = await finished(['simulate', '--no-html', ...flags], { whenDone });
+  expect(status).toBe(2);
+  expect(err).toMatch(cause);
+});
+
 test('a page that cannot be written is refused before anything runs', async ({ onTestFinished: whenDone }) => {
   const cwd = folderWith({}, whenDone);
   const { status, err } = await finished(['simulate', '--html', 'absent/page.html'], { whenDone, cwd });
