@@ -27,7 +27,7 @@ tr.idlefence { font-weight: 600; background: var(--ours); }
 .key svg { width: 22px; height: 10px; margin-right: 5px; }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(340px, 100%), 1fr)); gap: 10px; }
 .charts.scaled { grid-template-columns: repeat(auto-fill, minmax(min(280px, 100%), 1fr)); }
-.scaled .desired { stroke-width: 1; stroke-dasharray: none; }
+.scaled .desired { stroke-width: 1; }
 .scaled .billed { stroke-width: 0.5; }
 figure { margin: 0; padding: 8px 6px 4px; border: 1px solid var(--line); border-radius: 6px; }
 figure.idlefence { border-color: var(--blue); box-shadow: 0 0 0 1px var(--blue); }

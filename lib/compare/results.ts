@@ -48,8 +48,8 @@ export interface Result {
 }
 
 const MONTH_MS = 730 * HOUR;
-/** What idlefence costs a group each month apart from its requests: metrics, alarms, logs and the Lambdas' time. */
-const OWN_DOLLARS_A_MONTH = 8.3;
+/** What idlefence costs a group each month apart from what a trial charges: its other metrics, its alarms and its logs. */
+const OWN_DOLLARS_A_MONTH = 6.3;
 
 export const rounded = (value: number): number => Number(value.toPrecision(6));
 

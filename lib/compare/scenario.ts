@@ -2,6 +2,7 @@
 import * as v from 'valibot';
 import { durationSchema } from '../core/duration.ts';
 import { SettingError } from '../core/errors.ts';
+import { SETTINGS } from '../core/settings-table.ts';
 import { HOUR, MINUTE } from '../core/timing.ts';
 import { AWS_TIMINGS, type HealthyRange } from '../sim/auto-scaling/options.ts';
 
@@ -73,7 +74,6 @@ export const whole = (least: number, most: number): v.GenericSchema<number> => b
 const fields = <Entries extends v.ObjectEntries>(entries: Entries) =>
   v.strictObject(entries, `must be an object with ${Object.keys(entries).join(', ')}`);
 
-export const TARGET_WAIT = durationSchema('1s', '24h');
 export const LAUNCH_TIME = durationSchema('1s', '1h');
 const time = durationSchema('0s', `${LIMITS.days}d`);
 const capacity = whole(0, LIMITS.instances);
@@ -94,7 +94,7 @@ const followLoad = fields({
   max: v.optional(whole(1, LIMITS.instances), LIMITS.instances),
 });
 const scaling = fields({
-  targetWait: TARGET_WAIT,
+  targetWait: SETTINGS.targetWait.schema,
   min: v.optional(capacity, 0),
   max: v.optional(whole(1, LIMITS.instances), LIMITS.instances),
 });

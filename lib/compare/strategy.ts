@@ -15,9 +15,9 @@ export const STRATEGY_TITLES = {
   'read-only-lambda': 'A Lambda that only reads idleness',
   'protection-and-hook': 'Protection around each job, and a hook',
   'protection-and-stop': 'Protection, and the least loaded stop receiving',
-  'target-tracking': 'Target tracking, with protection',
-  'poll-and-idle': 'A poller, and idle instances end themselves',
-  'bin-packed': 'The same, with a scheduler that packs jobs',
+  'target-tracking': 'Target tracking',
+  'poll-and-idle': 'Poller and idle time',
+  'bin-packed': 'Poller with bin packing',
   idlefence: 'idlefence',
   oracle: 'Oracle',
 } as const;

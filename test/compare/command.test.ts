@@ -93,7 +93,7 @@ test('a CSV is compared with the peers that size their own fleets, at a price', 
 
 test.for([
   [['--price', '0,34'], /--price must be the dollars that one instance costs an hour/],
-  [['--target-wait', '30'], /--target-wait must be a number with a unit/],
+  [['--target-wait', '30'], /--target-wait.* must be a number with a unit/],
   [['drops', '--price', '1'], /--price need a CSV of jobs, or a scenario with scaling/],
 ])('simulate %j is refused', async ([flags, cause], { onTestFinished: whenDone }) => {
   const { status, err } = await finished(['simulate', '--no-html', ...flags], { whenDone });

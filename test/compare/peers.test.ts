@@ -107,16 +107,16 @@ describe('a saving', () => {
   test("is against the best peer on SQS that met the wait, less idlefence's own cost", () => {
     const results = resultsOf({ ...peers, idlefence: [110, 29] });
     expect(savingsByScenario(results)).toEqual([
-      { scenario: 'one', bestPeer: 'poll-and-idle', shareOfBill: 0.12, netDollarsAMonth: 10 * (15 * 0.5 - 0.17) - 8.3 },
+      { scenario: 'one', bestPeer: 'poll-and-idle', shareOfBill: 0.12, netDollarsAMonth: 10 * (15 * 0.5 - 0.17) - 6.3 },
     ]);
     expect(summarySentences(results).join('\n')).toMatch(
-      /12.0% less .* saves \$65 a month.\n.*0.40 times .* poll-and-idle/,
+      /12.0% less .* saves \$67 a month.\n.*0.40 times .* poll-and-idle/,
     );
   });
 
   test('can be a loss', () => {
     const sentences = summarySentences(resultsOf({ ...peers, idlefence: [130, 29] }));
-    expect(sentences[1]).toMatch(/4.0% more .* loses \$35 a month/);
+    expect(sentences[1]).toMatch(/4.0% more .* loses \$33 a month/);
   });
 
   test('is not claimed when idlefence misses the wait', () => {

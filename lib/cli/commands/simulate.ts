@@ -8,11 +8,12 @@ import type { CsvConventions } from '../../compare/exports/cells.ts';
 import { renderPage } from '../../compare/page.ts';
 import { totalByStrategy } from '../../compare/results.ts';
 import { savingsByScenario } from '../../compare/savings.ts';
-import { LAUNCH_TIME, LIMITS, type Scenario, TARGET_WAIT } from '../../compare/scenario.ts';
+import { LAUNCH_TIME, LIMITS, type Scenario } from '../../compare/scenario.ts';
 import { summarySentences } from '../../compare/verdict.ts';
 import { describeScenario, legendFor, plural, tableRows } from '../../compare/wording.ts';
 import { checkedInstanceDays } from '../../compare/workload.ts';
 import { messageOf, SettingError } from '../../core/errors.ts';
+import { readSetting } from '../../core/settings.ts';
 import { columns } from '../../local/views.ts';
 import { readCount, readFlag } from '../input.ts';
 import { print, tell } from '../output.ts';
@@ -86,7 +87,7 @@ const readIfGiven = (
 /** Lets the flags override what the scenarios say. */
 function withFlags(scenarios: readonly Scenario[], flags: SimulateFlags): Scenario[] {
   const slots = flags.slots === undefined ? undefined : readCount('--slots', flags.slots, 1, LIMITS.slots);
-  const targetWaitMs = readIfGiven('--target-wait', flags.targetWait, TARGET_WAIT);
+  const targetWaitMs = readSetting('targetWait', flags.targetWait, process.env);
   const launchMs = readIfGiven('--launch-time', flags.launchTime, LAUNCH_TIME);
   if ((flags.targetWait ?? flags.price) !== undefined && !scenarios.some(({ scaling }) => scaling)) {
     throw new SettingError('--target-wait and --price need a CSV of jobs, or a scenario with scaling.');

@@ -6,7 +6,7 @@ import type { InvokeFlags } from '../commands/invoke.ts';
 import type { LocalFlags } from '../commands/local.ts';
 import type { SamFlags } from '../commands/sam.ts';
 import type { SimulateFlags } from '../commands/simulate.ts';
-import { bundleOption, command, jsonOption, tableOption } from './flags.ts';
+import { bundleOption, command, jsonOption, setting, tableOption } from './flags.ts';
 
 export function demoCommand(): Command {
   return command('demo', 'scale in under load, with idlefence and without; needs no AWS account', 'idlefence demo')
@@ -91,10 +91,7 @@ export function simulateCommand(): Command {
     .option('--seeds <count>', 'how many random runs to average (default: 3, or fewer for a large scenario)')
     .option('--first-seed <number>', 'the seed of the first of them', '1')
     .option('--slots <count>', "the jobs that an instance runs at once (default: the scenario's, or 1)")
-    .option(
-      '--target-wait <duration>',
-      "how long a job may wait on average (default: the scenario's, or 30s for a CSV)",
-    )
+    .addOption(setting('targetWait', "how long a job may wait on average (default: the scenario's, or 30s for a CSV)"))
     .option('--launch-time <duration>', "how long a launch takes (default: the scenario's, or 90s for a CSV)")
     .option('--price <dollars>', "an instance's price for an hour, to give bills and the net saving a month")
     .option('--rules <file>', 'a module that exports `rules`, or a .json file in the form of IDLEFENCE_POLICY')
