@@ -4,7 +4,12 @@ import type { Replacement, ReplaceResult } from '../operator/replace.ts';
 import { EXIT, print, someOf, tell } from './output.ts';
 import type { TargetOptions } from './program/flags.ts';
 
-const EXIT_STATUS = { done: 0, incomplete: EXIT.failed, declined: EXIT.failed, 'timed-out': EXIT.timedOut } as const;
+export const EXIT_STATUS = {
+  done: 0,
+  incomplete: EXIT.failed,
+  declined: EXIT.failed,
+  'timed-out': EXIT.timedOut,
+} as const;
 
 const MEANING: Record<Replacement['state'], string> = {
   serving: 'taking jobs',

@@ -193,7 +193,13 @@ const record = object({
   // Only the items that are no instances have these.
   /** The content of a group's item, whose key starts with `ledger:`. */
   ledger: v.optional(
-    object({ aboveSince: v.optional(number), gaveUpAt: v.optional(number), pausedAt: v.optional(number) }),
+    object({
+      aboveSince: v.optional(number),
+      gaveUpAt: v.optional(number),
+      pausedAt: v.optional(number),
+      /** Until then, a roll-out is waiting for replacements to start, and the policy puts off a scale-in. */
+      awaitsLaunchesUntil: v.optional(number),
+    }),
   ),
   /** The content of a job's marker. */
   job: v.optional(jobMarker),

@@ -51,10 +51,14 @@ const ADVICE: Record<Reason, readonly [message: string, fix: string, lastResort?
   unread: ['DynamoDB did not get to its record.', `${AGAIN} If it lasts, look for throttling on the table.`],
   unconfirmed: ['Its claim was not confirmed in time.', AGAIN],
   paused: ['The group is paused.', 'idlefence resume'],
+  'rolling-out': [
+    'A roll-out is waiting for replacements to start, and takes old instances for any surplus meanwhile.',
+    'To watch it: idlefence replace --watch',
+  ],
   'held-back': ['Its termination is saved, to give the instance refresh time for the busy ones.', WAIT],
   'outlasts-refresh': [
     "Its jobs are not expected to end within the instance refresh's hour, so the refresh may fail.",
-    'Use a roll-out that has no such limit: idlefence replace ID',
+    'Cancel the refresh, and use a roll-out that has no such limit: idlefence replace --outdated',
   ],
   'passed-over': [
     'The policy answered with it, and Auto Scaling did not take it. It is offered again after a pause of up to an hour.',

@@ -15,6 +15,7 @@
 //
 // It also needs IDLEFENCE_POLICY, for the `keep` rules and the budget.
 import * as v from 'valibot';
+import type { Phase } from '../core/group.ts';
 import { surgeSchema } from '../core/surge.ts';
 import type { InstanceRecord } from '../fence/record.ts';
 
@@ -66,11 +67,12 @@ export const rolloutSchema = v.looseObject({
 export type Rollout = v.InferOutput<typeof rolloutSchema>;
 
 /** Whether the reconciler still has something to do for it. */
-export const isUnderWay = (rollout: Rollout | undefined): rollout is Rollout =>
+export const isUnderWay = (rollout: Rollout | undefined): rollout is Rollout & { endedAt?: undefined } =>
   rollout !== undefined && rollout.endedAt === undefined;
 
 /** Whether a roll-out has taken the instance out of work, to terminate it when its jobs have ended. */
-export const isRetired = ({ record }: { readonly record?: InstanceRecord }): boolean => record?.retiredAt !== undefined;
+export const isRetired = ({ phase, record }: { readonly phase: Phase; readonly record?: InstanceRecord }): boolean =>
+  phase === 'standby' && record?.retiredAt !== undefined;
 
 export interface RolloutNeeds {
   /** Add this to the capacity that the jobs need. It stands for replacements whose old instances are still in service. */

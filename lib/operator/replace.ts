@@ -49,7 +49,7 @@ export interface ReplaceResult extends ReplaceProgress {
   readonly outcome: 'done' | 'timed-out' | 'incomplete' | 'declined';
 }
 
-interface RolloutState extends ReplaceProgress {
+interface ReplaceState extends ReplaceProgress {
   readonly group: Group;
   /** The instances to drain now, and to terminate once they are free. */
   readonly turn: readonly GroupInstance[];
@@ -61,10 +61,10 @@ const SHARE_AT_ONCE = 0.1;
 const LONGEST_OUTAGE_MS = 2 * MINUTE;
 
 export function replace(request: ReplaceRequest, services: OperatorServices): Promise<ReplaceResult> {
-  return new Rollout(request, services).run();
+  return new Replacing(request, services).run();
 }
 
-class Rollout {
+class Replacing {
   readonly #request: ReplaceRequest;
   readonly #services: OperatorServices;
   readonly #ids: ReadonlySet<string>;
@@ -131,7 +131,7 @@ class Rollout {
     if (outsiders.length > 0) throw notInGroup(outsiders, name);
   }
 
-  async #read(): Promise<RolloutState> {
+  async #read(): Promise<ReplaceState> {
     const { force = false } = this.#request;
     const group = await findGroup(this.#services.autoScaling, this.#request.group);
     const staying = group.instances.filter(

@@ -1,14 +1,15 @@
 // Decides whether one instance may be claimed or cordoned. Everything here is pure.
 
 import { LONG_LEASE_MS, LONGEST_PASS_OVER_MS, SECOND } from '../core/timing.ts';
-import { type InstanceRecord, isHeld, isInService, mergedLabels, type Reading } from '../fence/record.ts';
+import { type InstanceRecord, isHeld, isInService, type Reading } from '../fence/record.ts';
 import { classify } from '../fence/state.ts';
 import { isIgnored, liftsProtection } from '../fence/transitions.ts';
 import { BY_CAUSE } from './causes.ts';
 import type { Call } from './context.ts';
 import type { KeepReason } from './reasons.ts';
 import { isFullyListed, type Place, type Request } from './request.ts';
-import { applyRules, type RuleVerdict } from './rules/rules.ts';
+import { askRules } from './rules/ask.ts';
+import type { RuleVerdict } from './rules/rules.ts';
 import type { PolicySettings } from './settings.ts';
 
 /** An instance that may be claimed or cordoned. */
@@ -95,22 +96,9 @@ export function assess(id: string, reading: Reading, call: Call, now: number): A
   if (isPassedOver(record, request, now)) return { reason: 'passed-over', record };
 
   const { zone, market } = place ?? record;
-  const { instanceType, launchedAt, idleSince = now } = record;
-  function askRules(idleMs: number): RuleVerdict {
-    if (settings.keep.length + settings.prefer.length === 0) return { kind: 'allowed', scores: [] };
-    const labels = Object.freeze(mergedLabels(record));
-    const instance = Object.freeze({
-      id,
-      zone,
-      market,
-      instanceType,
-      ageMs: Math.max(0, now - launchedAt),
-      idleMs,
-      labels,
-      launchedFrom: record.launchedFrom && Object.freeze({ ...record.launchedFrom }),
-    });
-    return applyRules(settings, instance, { cause: request.cause, group: request.group, now });
-  }
+  const { instanceType, idleSince = now } = record;
+  const context = { cause: request.cause, group: request.group, now };
+  const verdictAfter = (idleMs: number): RuleVerdict => askRules(settings, record, idleMs, context, place);
   const weight = instanceWeight(instanceType, settings);
   const candidateWith = (scores: readonly number[]): Candidate => ({
     id,
@@ -122,7 +110,7 @@ export function assess(id: string, reading: Reading, call: Call, now: number): A
     scores,
   });
 
-  const verdict = askRules(state === 'idle' ? Math.max(0, now - idleSince) : Number.POSITIVE_INFINITY);
+  const verdict = verdictAfter(state === 'idle' ? Math.max(0, now - idleSince) : Number.POSITIVE_INFINITY);
   if (verdict.kind === 'allowed') {
     // Outside a scale-in, an unsuggested instance is cordoned first, and may be claimed only by a later call.
     const mayGo = place || behaviour.shrinks || record.claim || record.cordon;
@@ -136,6 +124,7 @@ export function assess(id: string, reading: Reading, call: Call, now: number): A
   }
   const vetoed = { reason: verdict.rule, problem: verdict.problem, record };
   // A cordoned instance that a rule only wants idle for longer keeps its cordon, or it would take a job and never go.
-  const later = state === 'idle' && record.cordon && !verdict.problem ? askRules(Number.POSITIVE_INFINITY) : verdict;
+  const later =
+    state === 'idle' && record.cordon && !verdict.problem ? verdictAfter(Number.POSITIVE_INFINITY) : verdict;
   return later.kind === 'allowed' ? { ...vetoed, may: 'cordon', candidate: candidateWith(later.scores) } : vetoed;
 }

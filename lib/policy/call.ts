@@ -91,6 +91,7 @@ async function claimAndCordon(call: Call): Promise<Fault | undefined> {
 
   if (groupItem.kind === 'unprocessed' || groupItem.kind === 'unreadable') return mayBePaused(groupItem);
   if (isPaused(groupItem)) return standDown(call);
+  if (behaviour.shrinks && awaitsLaunches(groupItem, call.clock.now())) return leaveToRollout(call);
   // Only the index shows how much of a budget earlier calls have used.
   if (!knowsEarlierCalls && settings.budgets[request.cause] !== undefined) return findFault(call);
 
@@ -116,6 +117,19 @@ function mayBePaused(groupItem: Reading): Fault {
 async function standDown(call: Call): Promise<undefined> {
   for (const { id } of allCandidates(call)) setReason(call, id, 'paused');
   await withdrawCordons(call);
+  return undefined;
+}
+
+function awaitsLaunches(groupItem: Reading, now: number): boolean {
+  return groupItem.kind === 'found' && now < (groupItem.record.ledger?.awaitsLaunchesUntil ?? 0);
+}
+
+/**
+ * A scaling policy may take back the capacity that a roll-out has added. A scale-in would then terminate the
+ * replacements, or working instances in place of broken ones. The roll-out retires old instances for any real surplus.
+ */
+function leaveToRollout(call: Call): undefined {
+  for (const { id } of allCandidates(call)) setReason(call, id, 'rolling-out');
   return undefined;
 }
 

@@ -20,6 +20,7 @@ export const KEEP_REASONS = [
   'busy',
   'cordoned',
   'paused',
+  'rolling-out',
   'held-back',
   'outlasts-refresh',
   'passed-over',

@@ -1,9 +1,18 @@
-import { type Group, isRetained, isWaiting, type TerminationHook } from '../core/group.ts';
+import { sleep } from '../core/clock.ts';
+import {
+  type Group,
+  type GroupInstance,
+  isCounted,
+  isRetained,
+  isWaiting,
+  type TerminationHook,
+} from '../core/group.ts';
 import { FLEET_METRICS, instanceArn } from '../core/names.ts';
 import { MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS, TICK_MS } from '../core/timing.ts';
 import { readAll } from '../fence/table.ts';
-import { isServing, toMember } from '../fleet/members.ts';
-import { readSnapshot } from '../fleet/snapshot.ts';
+import { type Member, toMember } from '../fleet/members.ts';
+import { isRetired } from '../fleet/rollout.ts';
+import { readSnapshot, type Snapshot } from '../fleet/snapshot.ts';
 import { missingSafeguards, takeCensus, timeSurplus, warnAbout } from './census.ts';
 import { endProtection, reconcileProtection } from './central-protection.ts';
 import { cleanUp } from './clean-up.ts';
@@ -11,6 +20,7 @@ import { parseTrigger, type TerminationNotice } from './events.ts';
 import { giveUp } from './give-up.ts';
 import { Hooks, type ServedHook, toWait, type Waiter } from './hooks.ts';
 import { recordLaunchSource } from './launch-source.ts';
+import { ROLLING_MS, rollOut } from './rollout/roll-out.ts';
 import type { ReconcilerSettings } from './settings.ts';
 import { countKilled } from './shadow.ts';
 import { type Fleet, sendTicks, sizeFleet } from './sizing.ts';
@@ -22,6 +32,16 @@ const ANSWERING_MS = 45 * SECOND;
 const OTHER_STEP_MS = 15 * SECOND;
 const READING_MS = MINUTE;
 const DESCRIBING_MS = MINUTE / 2;
+/** While a roll-out is on the move, a pass looks at it again at these times after its start. */
+const FURTHER_LOOKS_MS = [20 * SECOND, 40 * SECOND];
+
+/** Whether the instance's machine may be running jobs, or is about to. */
+const mayWork = (instance: GroupInstance): boolean =>
+  isCounted(instance) || instance.phase === 'standby' || instance.state === 'Terminating:Wait' || isRetained(instance);
+
+/** An instance that is launching has no worker yet, and one that an operator has put on standby need not have one. */
+const isWatched = (member: Member): boolean =>
+  member.phase !== 'launching' && (member.phase !== 'standby' || isRetired(member));
 
 interface Description {
   readonly group: Group;
@@ -100,6 +120,7 @@ class Pass {
   async overGroup(): Promise<void> {
     const { autoScaling, log } = this.#services;
     const { centralProtection, hookName, shadow } = this.#settings;
+    const beganAt = this.#services.clock.now();
     const description = await this.#describe(true);
     if (!description) return;
     const { group, hook, others } = description;
@@ -121,13 +142,12 @@ class Pass {
     const removed = await this.#step('clean-up', OTHER_STEP_MS, (step) => cleanUp(step, { ...group, instances }));
     if (shadow && removed) await this.#step('shadow', OTHER_STEP_MS, (step) => countKilled(step, removed));
 
-    const running = group.instances.filter(
-      (one) => isServing(one) || one.state === 'Terminating:Wait' || isRetained(one),
-    );
-    const snapshot = await this.#read(running.length, (signal) => readSnapshot(this.#services, group, running, signal));
+    const snapshot = await this.#snapshot(group);
     await this.size(snapshot && { instances: group.instances, members: snapshot.members });
     // New instances are protected even when the table cannot be read.
-    const members = snapshot?.members ?? running.map((instance) => toMember(instance));
+    const members = (snapshot?.members ?? group.instances.filter(mayWork).map((one) => toMember(one))).filter(
+      isWatched,
+    );
     await this.#step('protection', ANSWERING_MS, (step) =>
       centralProtection ? reconcileProtection(step, group, members) : endProtection(step, members),
     );
@@ -136,6 +156,28 @@ class Pass {
     const groupItem = await this.#step('ledger', OTHER_STEP_MS, (step) => timeSurplus(step, snapshot));
     await this.#step('stamps', OTHER_STEP_MS, (step) => recordLaunchSource(step, group, members));
     if (groupItem) await this.#step('give-up', OTHER_STEP_MS, (step) => giveUp(step, group, members, groupItem));
+    if (!shadow) await this.#rollOut(snapshot, beganAt);
+  }
+
+  async #rollOut(first: Snapshot, beganAt: number): Promise<void> {
+    const { clock, autoScaling } = this.#services;
+    let isOnTheMove = await this.#step('rollout', ROLLING_MS, (step) => rollOut(step, first, beganAt));
+    for (const afterMs of FURTHER_LOOKS_MS) {
+      const dueInMs = beganAt + afterMs - clock.now();
+      if (!isOnTheMove || dueInMs < 0) continue;
+      await sleep(clock, dueInMs);
+      const describedAt = clock.now();
+      const describe = (): Promise<Group | undefined> => autoScaling.describe(this.#settings.group);
+      const group = await this.#step('describe', DESCRIBING_MS, (step) => step.call(describe));
+      const snapshot = group && (await this.#snapshot(group));
+      isOnTheMove =
+        snapshot && (await this.#step('rollout', ROLLING_MS, (step) => rollOut(step, snapshot, describedAt)));
+    }
+  }
+
+  #snapshot(group: Group): Promise<Snapshot | undefined> {
+    const instances = group.instances.filter(mayWork);
+    return this.#read(instances.length, (signal) => readSnapshot(this.#services, group, instances, signal));
   }
 
   #describe(instances: boolean): Promise<Description | undefined> {

@@ -1,14 +1,14 @@
+import { SettingError } from '../../core/errors.ts';
 import { isDrainInDoubt } from '../../operator/drain.ts';
 import { type Replacement, type ReplaceProgress, replace } from '../../operator/replace.ts';
 import { askToConfirm, checkInstanceIds, MOST_INSTANCES, readCount, readTimeout } from '../input.ts';
 import { someOf, tell } from '../output.ts';
-import type { TargetOptions } from '../program/flags.ts';
 import { countsByState, linesByState, printResult, progressPrinter, totalJobs } from '../progress.ts';
 import { connectToGroup } from '../target.ts';
+import { type RolloutOptions, rolloutFlagsIn, runRollout } from './roll-out.ts';
 
-export interface ReplaceOptions extends TargetOptions {
+export interface ReplaceOptions extends RolloutOptions {
   readonly atOnce?: string;
-  readonly timeout?: string;
   readonly force?: boolean;
   readonly yes?: boolean;
 }
@@ -20,6 +20,14 @@ function shortfallText({ missing, workerless }: ReplaceProgress): string {
 
 export async function runReplace(ids: readonly string[], options: ReplaceOptions): Promise<void> {
   const { force, yes } = options;
+  if (ids.length === 0) {
+    const stray = force ? '--force' : options.atOnce !== undefined && '--at-once';
+    if (stray)
+      throw new SettingError(`${stray} needs instance ids. A roll-out kills no job, and --surge sets its pace.`);
+    return runRollout(options);
+  }
+  const [stray] = rolloutFlagsIn(options);
+  if (stray) throw new SettingError(`${stray} is for a roll-out, and cannot be given with instance ids.`);
   checkInstanceIds(ids);
   const atOnce = options.atOnce === undefined ? undefined : readCount('--at-once', options.atOnce, 1, MOST_INSTANCES);
   const timeoutMs = readTimeout(options.timeout);

@@ -1,6 +1,7 @@
 // The flags and help of the commands that change a group or its table.
 import type { Command } from 'commander';
 import { ALIAS } from '../../core/names.ts';
+import { DEFAULT_SURGE } from '../../core/surge.ts';
 import type { DrainOptions } from '../commands/drain.ts';
 import type { ReplaceOptions } from '../commands/replace.ts';
 import type { ChangeOptions } from '../policy-change.ts';
@@ -84,13 +85,25 @@ export function drainCommand(): Command {
 export function replaceCommand(): Command {
   const replace = command(
     'replace',
-    'drain instances and terminate them, a few at a time; safe to interrupt and repeat',
-    'idlefence replace i-0a29710ba58d36bab i-07c1d2e3f4a5b6c7d --group workers --table fence',
+    'roll out a new launch template, or replace named instances; safe to interrupt and repeat',
+    'idlefence replace --outdated --surge 100% --group workers --table fence',
   )
-    .argument('<ids...>', 'the instances')
-    .option('--at-once <count>', 'how many may be out of work together (default: a tenth of the group, at least 1)')
-    .option('--timeout <duration>', 'stop after this long (default: never)')
-    .option('--force', 'KILL their running jobs, and take instances with no live worker too')
+    .argument('[ids...]', 'the instances to drain and terminate, a few at a time')
+    .option('--outdated', 'have the reconciler replace the instances of an earlier launch template, launching first')
+    .option('--all', 'the same, for every instance that is in the group now')
+    .option('--surge <count|percent>', `how much extra capacity the roll-out may run (default: ${DEFAULT_SURGE})`)
+    .option('--dry-run', 'show what the roll-out would replace, and change nothing')
+    .option('--no-wait', 'do not watch the roll-out')
+    .option('--watch', 'follow the roll-out that is under way')
+    .option('--pause', 'pause the roll-out, and put its draining instances back to work')
+    .option('--resume', 'let a paused roll-out go on')
+    .option('--cancel', 'end the roll-out, and put its draining instances back to work')
+    .option('--timeout <duration>', 'stop waiting after this long (default: never)')
+    .option(
+      '--at-once <count>',
+      'with ids: how many may be out of work together (default: a tenth of the group, at least 1)',
+    )
+    .option('--force', 'with ids: KILL their running jobs, and take instances with no live worker too')
     .option('-y, --yes', 'with --force: do not ask; needed where there is no terminal')
     .addHelpText('after', exitStatusHelp('some were left in place'));
   return withTarget(replace).action(async (ids: string[], options: ReplaceOptions) =>

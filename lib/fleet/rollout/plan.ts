@@ -1,0 +1,150 @@
+// Decides a roll-out's next moves. They follow from the group as it is now, and not from what earlier calls have done, so
+// a call that was cut short leaves nothing that the next one cannot finish. Everything here is pure.
+import { totalCapacity } from '../../core/group.ts';
+import { surgeCapacity } from '../../core/surge.ts';
+import { isDoubted, isFailing, isServing, type Member } from '../members.ts';
+import { type Health, PROBATION_MS } from './health.ts';
+import type { RolloutReason } from './reasons.ts';
+import { RULE_CAUSE, type Survey } from './survey.ts';
+
+export interface Moves {
+  /** The retired instances to put back to work. */
+  readonly restore: readonly Member[];
+  /** The instances to cordon and put on standby. */
+  readonly retire: readonly Member[];
+  /** The retired instances that may be terminated once they have no hold. */
+  readonly terminate: readonly Member[];
+  /** The capacity to have beyond the group's own, after these moves. */
+  readonly extra: number;
+  /** The extra capacity is for instances that have yet to take work. */
+  readonly awaitsLaunches: boolean;
+  readonly reason?: RolloutReason;
+}
+
+export interface Terms {
+  /** The group's own desired capacity. */
+  readonly own: number;
+  /** The capacity that must stay at work. */
+  readonly needed: number;
+  readonly surge: string;
+  /** Why nothing may be launched or retired, if that is so. */
+  readonly blocked?: RolloutReason;
+}
+
+/** Takes members in their order, and passes over those that no longer fit. */
+function upTo(members: readonly Member[], capacity: number, count: number = members.length): Member[] {
+  const taken: Member[] = [];
+  let left = capacity;
+  for (const member of members) {
+    if (taken.length >= count || member.weight > left) continue;
+    left -= member.weight;
+    taken.push(member);
+  }
+  return taken;
+}
+
+function except(members: readonly Member[], others: readonly Member[]): Member[] {
+  const left = new Set(others);
+  return members.filter((member) => !left.has(member));
+}
+
+/** Standby changes the desired capacity, which must stay between the group's minimum and maximum. */
+const leeway = ({ situation: { group } }: Survey): number => group.maxSize - group.minSize;
+
+/** A claimed instance is not restored, since a call to terminate it may be on its way. */
+function restorable(survey: Survey, isWanted: (member: Member) => boolean): Member[] {
+  const canWork = (member: Member): boolean => !isDoubted(member) && !isFailing(member) && !member.record?.claim;
+  return upTo(survey.retired.filter(canWork).filter(isWanted), leeway(survey));
+}
+
+/** Standby has no health checks, so an instance with an orphaned hold stays in service. */
+const mayDiscard = (survey: Survey, member: Member): boolean =>
+  !survey.isProtected(member) && !['orphaned-hold', 'unreadable', 'unread'].includes(member.recordState);
+
+function mayTerminate(survey: Survey, member: Member, isProven: boolean): boolean {
+  const { now, group } = survey.situation;
+  if (group.suspendedProcesses.includes('Terminate')) return false;
+  if (!survey.isOld(member) || member.record?.claim) return true;
+  if (isDoubted(member)) return !survey.isKept(member);
+  const idleMs = Math.max(0, now - (member.record?.idleSince ?? now));
+  // While jobs are arriving and none has succeeded on the new image, an old instance is the way back.
+  return !survey.isKept(member, idleMs) && (isProven || idleMs >= PROBATION_MS);
+}
+
+/** The capacity in service that the group could do without. What was broken before the roll-out counts as it did then. */
+function spareCapacity(survey: Survey, needed: number): number {
+  const { startedAt } = survey.situation;
+  const recent = new Set(survey.recent);
+  function counts(member: Member): boolean {
+    const { record, recordState } = member;
+    if (record?.claim) return false;
+    if (recordState === 'orphaned-hold' || record?.drain) return true;
+    if (recent.has(member)) return survey.isReady(member) && !record?.cordon;
+    // A warm pool can supply an old instance as a replacement.
+    return survey.launchedAt(member) < startedAt || survey.isReady(member);
+  }
+  return totalCapacity(survey.counted.filter(isServing).filter(counts)) - needed;
+}
+
+export function planRunning(survey: Survey, { own, needed, surge, blocked }: Terms, health: Health): Moves {
+  const { group, policy } = survey.situation;
+  const { replaceable } = survey;
+  const restore = restorable(survey, (member) => !survey.isOld(member) || survey.isKept(member));
+  const draining = except(survey.retired, restore);
+  const terminate = health.isSilent ? [] : draining.filter((member) => mayTerminate(survey, member, health.isProven));
+  if (blocked) return { restore, retire: [], terminate, extra: 0, awaitsLaunches: false, reason: blocked };
+
+  const budget = (policy.budgets[RULE_CAUSE] ?? Number.POSITIVE_INFINITY) - draining.length;
+  const replaced = health.isSilent
+    ? []
+    : upTo(replaceable, Math.min(spareCapacity(survey, needed), leeway(survey)), budget);
+  const broken = health.isSilent ? [] : health.broken.filter((member) => mayDiscard(survey, member));
+  const retire = upTo([...replaced, ...broken], leeway(survey));
+
+  const heaviest = replaceable.reduce((most, { weight }) => Math.max(most, weight), 0);
+  const allowed = Math.min(Math.max(surgeCapacity(surge, own), heaviest), group.maxSize - own);
+  const room = allowed - totalCapacity(draining) - totalCapacity(retire);
+  const extra = totalCapacity(upTo(except(replaceable, replaced), room, budget - replaced.length));
+
+  function reason(): RolloutReason | undefined {
+    if (health.isSilent) return 'checking';
+    if (extra > 0) return 'launching';
+    if (draining.length + retire.length > 0) return 'draining';
+    if (replaceable.length > 0) return budget > 0 ? 'no-room' : 'no-budget';
+    return survey.kept.length > 0 ? 'kept' : undefined;
+  }
+  return { restore, retire, terminate, extra, awaitsLaunches: extra > 0, reason: reason() };
+}
+
+/**
+ * Retired instances go back to work, and the replacements stay, so nothing is launched and nothing is terminated.
+ * @param raised the extra capacity that the roll-out has now
+ */
+export function planPaused(survey: Survey, own: number, raised: number, reason: RolloutReason): Moves {
+  const restore = restorable(survey, () => true);
+  const surplus = totalCapacity([...survey.counted, ...restore]) - own;
+  const most = Math.min(raised + totalCapacity(restore), survey.situation.group.maxSize - own);
+  const extra = Math.max(0, Math.min(surplus, most));
+  return { restore, retire: [], terminate: [], extra, awaitsLaunches: false, reason };
+}
+
+/**
+ * Old instances go back to work, and as many new ones are retired. A scale-in could not be left to choose those: it
+ * keeps an instance that has no worker, and would take a good one in its place.
+ * @param mayWait whether there is still time to wait for launches, since only an instance in service can be retired
+ */
+export function planUndoing(survey: Survey, own: number, mayWait: boolean): Moves {
+  const restore = restorable(survey, (member) => survey.isOld(member));
+  const surplus = totalCapacity([...survey.counted, ...restore]) - own;
+  const usefulness = (member: Member): number =>
+    survey.isReady(member) ? 1 + Number(member.recordState === 'busy') : 0;
+  const unwanted = survey.recent
+    .filter((member) => mayDiscard(survey, member) && !member.record?.claim)
+    .filter((member) => !survey.isReady(member) || !survey.isKept(member))
+    .sort((a, b) => usefulness(a) - usefulness(b) || survey.launchedAt(b) - survey.launchedAt(a));
+  const launching = mayWait ? survey.counted.filter((member) => !isServing(member) && !survey.isOld(member)) : [];
+  const extra = Math.max(0, Math.min(totalCapacity(launching), surplus, survey.situation.group.maxSize - own));
+  const retire = upTo(unwanted, Math.min(surplus - extra, leeway(survey)));
+  const terminate = except(survey.retired, restore).filter((member) => mayTerminate(survey, member, true));
+  return { restore, retire, terminate, extra, awaitsLaunches: extra > 0 };
+}

@@ -1,0 +1,344 @@
+import { describe, expect, test } from 'vitest';
+import { sleep } from '../../lib/core/clock.ts';
+import { ServiceError } from '../../lib/core/errors.ts';
+import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import { previewRollout, watchRollout } from '../../lib/operator/rollout.ts';
+import { labelled } from '../../lib/policy/rules/built-in.ts';
+import { readPolicySettings } from '../../lib/policy/settings.ts';
+import { wired } from '../../lib/sim/wire.ts';
+import { A } from '../support/scene.ts';
+import { atRest, JOB_MS, rolling } from './fleet.ts';
+
+const keeping = { keep: [labelled('pinned')] };
+const pin = (s, id) => s.edit(id, () => ({ labels: { user: { values: { pinned: '' }, silentAt: 9e15 } } }));
+
+describe('with a surge of 100%', () => {
+  test.each([
+    [60, 1],
+    [95, 31],
+    [121, 59],
+  ])('a boot of %i s, asked for %i s after a pass, meets the target', async (bootSeconds, lateSeconds) => {
+    const bootMs = bootSeconds * SECOND;
+    const s = await rolling({ size: 6, slots: 2, group: { timings: { launchMs: bootMs } } });
+    await s.advance(MINUTE - (s.now() % MINUTE) + lateSeconds * SECOND);
+    const askedAt = s.now();
+    await s.start('100%');
+    expect(await s.ended()).toBe('done');
+    const onOld = s.runs.filter(({ instanceId }) => s.old.includes(instanceId));
+    expect(Math.max(...onOld.map(({ startedAt }) => startedAt)) - askedAt).toBeLessThan(bootMs + 2 * MINUTE);
+    expect(s.terminations.at(-1).at - askedAt).toBeLessThan(JOB_MS + 5 * MINUTE);
+    expect(s.aftermath()).toEqual(atRest(2, 2, 2, 2, 2, 2));
+    expect([s.extremes, s.launches()]).toEqual([{ most: 12, fewestWorking: 6 }, 6]);
+  });
+
+  test('an idle fleet is replaced within 5 minutes', async () => {
+    const s = await rolling({ busy: false });
+    await s.advance(10 * MINUTE);
+    const askedAt = s.now();
+    await s.start('100%');
+    await s.ended();
+    expect(s.terminations.at(-1).at - askedAt).toBeLessThan(5 * MINUTE);
+    expect(s.aftermath()).toEqual(atRest(2, 2, 2, 2));
+  });
+});
+
+test.each([
+  ['a count', '1', {}, 5],
+  ['a percentage, rounded up', '30%', {}, 6],
+  ["the group's maximum", '100%', { group: { maxSize: 5 } }, 5],
+  ['the budget of a refresh', '100%', { policy: { budgets: { INSTANCE_REFRESH: 2 } } }, 6],
+  ['a count, under central protection', '2', { group: { newInstancesProtected: true } }, 6],
+])(
+  'the extra instances are bounded by %s, and as many as before are always at work',
+  async (_, surge, options, most) => {
+    const s = await rolling(options);
+    await s.start(surge);
+    expect(await s.ended()).toBe('done');
+    expect([s.aftermath(), s.extremes, s.launches()]).toEqual([atRest(2, 2, 2, 2), { most, fewestWorking: 4 }, 4]);
+  },
+);
+
+test('instances that weigh more than the surge are replaced too', async () => {
+  const s = await rolling({
+    each: () => ({ weight: 4 }),
+    group: { instanceTypes: [{ instanceType: 'big', weight: 4 }] },
+  });
+  await s.start('1');
+  await s.ended();
+  expect(s.aftermath()).toEqual({ ...atRest(2, 2, 2, 2), desired: 16 });
+});
+
+test('`all` replaces each instance once, though none is outdated', async () => {
+  const s = await rolling();
+  await s.start('2', { all: true });
+  expect(await s.ended()).toBe('done');
+  expect([s.gone().sort(), s.aftermath()]).toEqual([s.old.toSorted(), atRest(1, 1, 1, 1)]);
+});
+
+test('at its maximum a group waits, raises the alarm after an hour, and goes on when there is room', async () => {
+  const s = await rolling({ busy: false, group: { maxSize: 4 } });
+  await s.start('1');
+  await s.advance(30 * MINUTE);
+  expect([s.rollout().reason, s.reconciler.metrics.RolloutStopped]).toEqual(['no-room', 0]);
+  await s.advance(35 * MINUTE);
+  expect([s.reconciler.metrics.RolloutStopped, s.aftermath()]).toEqual([1, atRest(1, 1, 1, 1)]);
+  s.group.options.maxSize = 5;
+  expect([await s.ended(), s.reconciler.metrics.RolloutStopped]).toEqual(['done', 0]);
+});
+
+test('a keep rule holds an instance back, even one that is draining, until the rule lets it go', async () => {
+  const s = await rolling({ policy: keeping });
+  await pin(s, s.old[0]);
+  await s.start('100%');
+  const preview = await previewRollout(await s.described(), {}, readPolicySettings(keeping), s.reconciler.services);
+  expect(preview).toMatchObject({ kept: { [s.old[0]]: 'labelled:pinned' }, launches: 3, surge: '100%' });
+  await s.until(() => s.onStandby().length > 0, 5 * MINUTE);
+  const late = s.onStandby().find((id) => s.machines.get(id).running.size > 0);
+  await pin(s, late);
+  const watched = watchRollout('simulated', {}, s.services);
+  await s.advance(3 * JOB_MS);
+  expect(await watched).toMatchObject({ outcome: 'incomplete', rollout: { reason: 'kept', progress: { kept: 2 } } });
+  expect(s.aftermath()).toEqual(atRest(1, 1, 2, 2));
+  for (const id of [s.old[0], late]) await s.edit(id, () => ({ labels: undefined }));
+  expect([await s.ended(), s.aftermath()]).toEqual(['done', atRest(2, 2, 2, 2)]);
+});
+
+test("an operator's own standby and protection are left alone", async () => {
+  const s = await rolling({ busy: false, group: { zones: [A] }, each: () => ({ zone: A }) });
+  s.group.enterStandby(s.old[0], { decrement: true });
+  s.group.setInstanceProtection([s.old[1]], true);
+  await s.start('100%');
+  await s.advance(20 * MINUTE);
+  expect([s.gone().sort(), s.group.desiredCapacity]).toEqual([s.old.slice(2).sort(), 3]);
+});
+
+describe('a bad image stops the roll-out, raises the alarm, and leaves the old fleet at work', () => {
+  test.each([
+    ['no-worker', '100%', { image: 'dead' }],
+    ['no-worker', '1', { image: 'dead', busy: false }],
+    ['jobs-failing', '100%', { image: 'fails', slots: 2 }],
+    ['not-launched', '2', { group: { launchFails: () => true } }],
+  ])('%s, with a surge of %s', async (reason, surge, options) => {
+    const s = await rolling(options);
+    await s.start(surge);
+    expect([await s.ended(), s.rollout().reason]).toEqual(['stopped', reason]);
+    expect([s.aftermath(), s.reconciler.metrics.RolloutStopped]).toEqual([atRest(1, 1, 1, 1), 1]);
+    expect(s.extremes.fewestWorking).toBe(4);
+    await s.steer('cancel');
+    s.reconciler.metrics.RolloutStopped = undefined;
+    await s.advance(2 * MINUTE);
+    expect(s.reconciler.metrics.RolloutStopped).toBeFalsy();
+  });
+
+  test('workers that die after the old instances were cordoned', async () => {
+    const s = await rolling({ slots: 2 });
+    await s.start('100%');
+    await s.until(() => s.onStandby().length === 4, 5 * MINUTE);
+    const fresh = s.group.inService.map(({ id }) => id);
+    for (const id of fresh) s.machines.get(id).switchOff();
+    for (const id of fresh) await s.edit(id, () => ({ holds: {} }));
+    expect([await s.ended(), s.rollout().reason]).toEqual(['stopped', 'workers-died']);
+    expect(s.aftermath()).toMatchObject({ desired: 4, versions: [1, 1, 1, 1], notWorking: 0 });
+  });
+
+  test('but one bad host among many is replaced, and stops nothing', async () => {
+    const s = await rolling({ size: 12, busy: false });
+    const boot = s.group.options.onLaunch;
+    let launched = 0;
+    s.group.options.onLaunch = (instance) => ++launched === 1 || boot(instance);
+    await s.start('100%');
+    expect([await s.ended(), s.aftermath()]).toEqual(['done', atRest(...Array(12).fill(2))]);
+  });
+});
+
+describe('an operator', () => {
+  test.each([
+    ['while replacements are launching', (s) => s.group.desiredCapacity > 4],
+    ['while old instances are draining', (s) => s.onStandby().length > 0],
+  ])('cancels %s', async (_, isDue) => {
+    const s = await rolling({ slots: 4, group: { timings: { launchMs: 3 * MINUTE } } });
+    await s.start('100%');
+    await s.until(() => isDue(s), 10 * MINUTE);
+    await s.steer('cancel');
+    expect([await s.ended(), s.aftermath(), s.extremes.fewestWorking]).toEqual(['cancelled', atRest(1, 1, 1, 1), 4]);
+  });
+
+  test.each([
+    ['the roll-out', (s, paused) => s.steer(paused ? 'pause' : 'resume')],
+    ['the group', (s, paused) => s.pause(paused)],
+  ])('pauses %s, which puts every instance to work and terminates none', async (_, setPaused) => {
+    const s = await rolling({ slots: 4 });
+    await s.start('2');
+    await s.until(() => s.onStandby().length > 0, 5 * MINUTE);
+    await setPaused(s, true);
+    await s.advance(2 * JOB_MS);
+    expect([s.aftermath(), s.gone()]).toEqual([atRest(1, 1, 1, 1, 2, 2), []]);
+    await setPaused(s, false);
+    expect([await s.ended(), s.aftermath(), s.launches()]).toEqual(['done', atRest(2, 2, 2, 2), 4]);
+  });
+
+  test('who watches is told when no reconciler takes the roll-out up', async () => {
+    const s = await rolling({ busy: false });
+    s.reconciler.stop();
+    await s.start('1');
+    const watched = watchRollout('simulated', {}, s.services);
+    await s.advance(6 * MINUTE);
+    expect(await watched).toMatchObject({ outcome: 'incomplete', unattended: true });
+  });
+});
+
+describe('with replaceOutdated', () => {
+  const reconciler = { replaceOutdated: '100%' };
+
+  test.each([undefined, '$Latest', '$Default'])(
+    'each change of a template named by %s is rolled out',
+    async (alias) => {
+      const s = await rolling({ busy: false, reconciler, group: { versionAlias: alias } });
+      await s.advance(10 * MINUTE);
+      expect(s.rollout()).toBeUndefined();
+      for (const version of [2, 3]) {
+        s.group.changeTemplate();
+        await s.advance(10 * MINUTE);
+        expect(s.aftermath()).toEqual(atRest(version, version, version, version));
+      }
+    },
+  );
+
+  test.each([
+    ['changes again', 3],
+    ['is rolled back', 1],
+  ])('a template that %s in mid-roll-out', async (_, version) => {
+    const s = await rolling({ slots: 4, reconciler });
+    s.group.changeTemplate();
+    await s.until(() => s.onStandby().length > 0, 5 * MINUTE);
+    s.group.changeTemplate(version);
+    await s.ended();
+    expect([s.aftermath(), s.extremes]).toEqual([atRest(...Array(4).fill(version)), { most: 8, fewestWorking: 4 }]);
+    expect(s.launches()).toBe(version === 1 ? 4 : 8);
+  });
+
+  test('a bad image is tried once, and the next one is rolled out', async () => {
+    const s = await rolling({ busy: false, image: 'dead', reconciler });
+    s.group.changeTemplate();
+    await s.advance(2 * HOUR);
+    expect([s.launches(), s.reconciler.metrics.RolloutStopped]).toEqual([4, 1]);
+    s.group.changeTemplate();
+    await s.advance(10 * MINUTE);
+    expect([s.aftermath(), s.reconciler.metrics.RolloutStopped]).toEqual([atRest(3, 3, 3, 3), 0]);
+  });
+
+  test('an instance refresh is left to finish', async () => {
+    const s = await rolling({ busy: false, reconciler });
+    const refresh = s.group.startInstanceRefresh();
+    await s.advance(30 * MINUTE);
+    expect([refresh.status, s.callsOf('EnterStandby'), s.rollout().state]).toEqual(['Successful', 0, 'done']);
+  });
+});
+
+describe("with a user's own scaling", () => {
+  test.each([2, 9])('a desired capacity of %i that is set in mid-launch is the one that stays', async (desired) => {
+    const s = await rolling();
+    await s.start('2');
+    await s.until(() => s.group.desiredCapacity > 4, 2 * MINUTE);
+    s.group.setDesiredCapacity(desired);
+    await s.ended();
+    await s.advance(JOB_MS);
+    expect(s.aftermath()).toEqual(atRest(...Array(desired).fill(2)));
+  });
+
+  test.each([
+    ['done', undefined, 2],
+    ['stopped', 'dead', 1],
+  ])('a policy that puts the capacity back every 10 s lets it be %s', async (state, image, version) => {
+    const s = await rolling({ busy: false, image });
+    const insist = () => s.time.clock.after(10 * SECOND, () => s.group.setDesiredCapacity(4) ?? insist());
+    insist();
+    await s.start('2');
+    expect([await s.ended(), s.aftermath()]).toEqual([state, atRest(version, version, version, version)]);
+    expect(s.extremes).toEqual({ most: 6, fewestWorking: 4 });
+  });
+});
+
+test('a draining instance that EC2 takes away is not left on standby', async () => {
+  const s = await rolling({ slots: 4 });
+  await s.start('100%');
+  await s.until(() => s.onStandby().length > 0, 5 * MINUTE);
+  s.group.terminate(s.onStandby()[0], 'spot-reclaim');
+  expect([await s.ended(), s.aftermath()]).toEqual(['done', { ...atRest(2, 2, 2, 2), killed: 4 }]);
+});
+
+test('a job that starts between the read and the claim keeps its instance', async () => {
+  const s = await rolling({ size: 1, busy: false });
+  await s.advance(10 * MINUTE);
+  await s.start('1');
+  await s.until(() => s.onStandby().length > 0, 5 * MINUTE, SECOND);
+  const [id] = s.old;
+  s.machines.get(id).switchOff();
+  const hold = { pid: 1, boot: 'b', pidNamespace: 'n', processGroups: [], source: 'q', needsCleanup: false };
+  s.beforeWrite(id, () => s.edit(id, () => ({ holds: { late: { ...hold, silentAt: s.now() + MINUTE } } })));
+  await s.advance(10 * MINUTE);
+  expect([s.stateOf(id), s.reconciler.metrics.FleetOrphanedHolds]).toEqual(['Standby', 1]);
+});
+
+describe('the reconciler', () => {
+  /** Passes each of its calls that change something through `wire`, with a count of those so far. */
+  function intercept(s, wire) {
+    let count = 0;
+    const changes = ['swap', 'setDesiredCapacity', 'enterStandby', 'exitStandby', 'terminate'];
+    for (const name of ['store', 'autoScaling']) {
+      s.reconciler.services[name] = wired(s.reconciler.services[name], (send, method) =>
+        changes.includes(method) ? wire(send, ++count) : send(),
+      );
+    }
+    return () => count;
+  }
+  const never = () => new Promise(() => {});
+
+  test.each([
+    ['dies before', 'done', undefined, () => never()],
+    ['dies after', 'done', undefined, (send) => send().then(never)],
+    ['dies after', 'stopped', 'dead', (send) => send().then(never)],
+    [
+      'times out on',
+      'done',
+      undefined,
+      (send, s) => {
+        void sleep(s.time.clock, 90 * SECOND)
+          .then(send)
+          .catch(() => {});
+        return Promise.reject(new ServiceError('unavailable', 'No reply.'));
+      },
+    ],
+  ])(
+    'that %s any one of its changes still ends %s, at the same capacity',
+    { timeout: 120_000 },
+    async (how, state, image, fault) => {
+      for (let victim = 1; ; victim++) {
+        const s = await rolling({ size: 2, busy: false, image });
+        await s.advance(4 * MINUTE);
+        const count = intercept(s, (send, at) => (at === victim ? fault(send, s) : send()));
+        await s.start('1');
+        const version = image ? 1 : 2;
+        expect([victim, await s.ended(), s.aftermath()]).toEqual([victim, state, atRest(version, version)]);
+        // A raise that lands late launches one instance more, until the next look.
+        expect(s.extremes.most).toBeLessThanOrEqual(how === 'times out on' ? 4 : 3);
+        expect([victim, s.extremes.fewestWorking]).toEqual([victim, 2]);
+        if (count() < victim) return expect(victim).toBeGreaterThan(15);
+      }
+    },
+  );
+
+  test('may be called many times at once, over a slow network', async () => {
+    const s = await rolling();
+    const { clock, random } = s.time;
+    const delay = () => sleep(clock, random.fraction() * 2 * SECOND);
+    for (const name of ['store', 'autoScaling']) {
+      s.reconciler.services[name] = wired(s.reconciler.services[name], (send) => delay().then(send).finally(delay));
+    }
+    const again = () => clock.after(random.fraction() * 30 * SECOND, () => void s.reconciler.invoke() ?? again());
+    again();
+    await s.start('2');
+    expect([await s.ended(), s.aftermath(), s.launches()]).toEqual(['done', atRest(2, 2, 2, 2), 4]);
+    expect(s.extremes).toEqual({ most: 6, fewestWorking: 4 });
+  });
+});
