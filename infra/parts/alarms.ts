@@ -101,7 +101,8 @@ export class Alarms extends Construct {
       threshold: SLOW_CALL_MS,
     });
     this.#add(METRICS.refreshAtRisk, metric(METRICS.refreshAtRisk, { statistic: Stats.MINIMUM }), {
-      alarmDescription: 'An instance refresh is expected to fail at its one-hour deadline. Use `idlefence replace`.',
+      alarmDescription:
+        'An instance refresh is expected to fail at its one-hour deadline. Use `idlefence replace --outdated`.',
       evaluationPeriods: 1,
     });
   }

@@ -259,6 +259,29 @@ describe("with a user's own scaling", () => {
   });
 });
 
+describe('with `scaling`', () => {
+  test.each([
+    ['done', undefined, 2],
+    ['stopped', 'dead', 1],
+  ])(
+    'a roll-out is %s, jobs do not wait, and the fleet ends at the size that they need',
+    async (state, image, version) => {
+      const s = await rolling({ busy: false, size: 3, slots: 4, image, reconciler: { targetWait: '30s' } });
+      const send = () => s.time.clock.after(MINUTE, () => void s.queue.send({ body: String(10 * MINUTE) }) ?? send());
+      send();
+      await s.advance(40 * MINUTE);
+      const [size, askedAt] = [s.group.desiredCapacity, s.now()];
+      await s.start('100%');
+      expect(await s.ended()).toBe(state);
+      await s.advance(15 * MINUTE);
+      expect(s.aftermath()).toEqual(atRest(...Array(size).fill(version)));
+      expect(s.extremes.most).toBeLessThanOrEqual(2 * size);
+      const waits = s.runs.flatMap(({ job, startedAt }) => (startedAt > askedAt ? startedAt - job.sentAt : []));
+      expect(Math.max(...waits)).toBeLessThan(30 * SECOND);
+    },
+  );
+});
+
 test('a draining instance that EC2 takes away is not left on standby', async () => {
   const s = await rolling({ slots: 4 });
   await s.start('100%');

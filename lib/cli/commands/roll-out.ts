@@ -74,8 +74,7 @@ function previewLines(name: string, { sources, surge, outdated, kept, launches, 
 
 export async function runRollout(options: RolloutOptions): Promise<void> {
   const action = readAction(options);
-  const surge =
-    options.surge === undefined ? undefined : readFlag('--surge', options.surge, surgeSchema);
+  const surge = options.surge === undefined ? undefined : readFlag('--surge', options.surge, surgeSchema);
   const timeoutMs = readTimeout(options.timeout);
   const target = await connectToGroup(options);
   const { group: name } = target;
