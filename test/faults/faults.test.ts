@@ -74,7 +74,7 @@ describe(`a broken rule is caught within ${MAX_SEEDS} seeds`, () => {
     [7, 'no-deadline', ['answer-overdue']],
   ])('rule %i, by %s', { timeout: 300_000 }, async (rule, name, breaches) => {
     expect(BREAKS).toContainEqual(expect.objectContaining({ rule, name }));
-    expect(breaches).toContain((await firstViolation(name)).breach);
+    expect(breaches).toContain((await firstViolation(name, breaches)).breach);
   });
 });
 

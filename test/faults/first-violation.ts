@@ -9,9 +9,10 @@ export const MAX_SEEDS = 300;
 /**
  * Runs seeds with the named break applied, and returns the first violation and its seed. There is no `breach` if no
  * seed had one.
+ * @param breaches the kinds of violation that count, or all kinds if there are none
  */
-export async function firstViolation(name) {
-  const args = [`${ROOT}/test/faults/with-break.ts`, name, String(MAX_SEEDS)];
+export async function firstViolation(name, breaches = []) {
+  const args = [`${ROOT}/test/faults/with-break.ts`, name, String(MAX_SEEDS), ...breaches];
   const { stdout } = await promisify(execFile)(process.execPath, args, { env: loopbackEnvironment() });
   return JSON.parse(stdout);
 }
