@@ -4,7 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 app=$(mktemp -d)
-trap 'wait; rm -rf "$app"' EXIT
+# The launcher passes a signal on, so it may come twice. The second must not cut the clean-up short.
+trap 'trap "" INT TERM; wait; rm -rf "$app"' EXIT
 
 # As a user does it: the package comes from `npm pack`, and the project is outside the checkout.
 install_app() {
