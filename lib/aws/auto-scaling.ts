@@ -10,6 +10,7 @@ import {
   paginateDescribeAutoScalingGroups,
   paginateDescribeInstanceRefreshes,
   paginateDescribeLaunchConfigurations,
+  paginateDescribePolicies,
   paginateDescribeScalingActivities,
   paginateDescribeWarmPool,
   SetDesiredCapacityCommand,
@@ -154,6 +155,18 @@ export function autoScaling(config: AutoScalingClientConfig = {}, timeoutMs: num
             timeoutMs: (hook.HeartbeatTimeout ?? 0) * SECOND,
             abandons: hook.DefaultResult !== 'CONTINUE',
           }));
+      }),
+
+    scalingPolicies: (name) =>
+      call(on('DescribePolicies', name), timeoutMs, async (options) => {
+        const pages = await Array.fromAsync(
+          paginateDescribePolicies({ client }, { AutoScalingGroupName: name }, options),
+        );
+        return pages
+          .flatMap(({ ScalingPolicies = [] }) => ScalingPolicies)
+          .filter(({ Enabled }) => Enabled !== false)
+          .filter(({ PredictiveScalingConfiguration: forecast }) => !forecast || forecast.Mode === 'ForecastAndScale')
+          .map(({ PolicyName = '' }) => PolicyName);
       }),
 
     configurationDates: (names) =>

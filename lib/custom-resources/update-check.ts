@@ -26,7 +26,7 @@ type Event = ResourceEvent<UpdateCheckProperties>;
 /** The steps that bring a running group from a rolling update to an instance refresh. */
 export const SAFE_ORDER =
   "If the group is running, take one deploy for each step: 1. remove the group's updatePolicy; 2. add the fence, " +
-  'and terminate each old instance when its work is done; 3. set the instance refresh.';
+  'and terminate each old instance when its work is done; 3. set the instance refresh or replaceOutdated.';
 
 /** Every fence has a reconciler, whose logical id is the fence's path followed by this. */
 const RECONCILER = /ReconcilerFunction[\dA-F]{8}$/;

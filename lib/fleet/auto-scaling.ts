@@ -25,6 +25,8 @@ export interface AutoScaling {
   activitiesSince(name: string, since: number): Promise<ScalingActivity[]>;
   warmPool(group: Group): Promise<GroupInstance[]>;
   terminationHooks(name: string): Promise<TerminationHook[]>;
+  /** The names of the scaling policies that can change the group's size: not disabled ones, nor those that only forecast. */
+  scalingPolicies(name: string): Promise<string[]>;
   /** When each launch configuration was made. A deleted one is left out. */
   configurationDates(names: readonly string[]): Promise<Map<string, number>>;
   update(name: string, update: GroupUpdate): Promise<void>;

@@ -1,5 +1,6 @@
 // What the scaler last decided, and why. It is kept in the group's item, where `status` and `doctor` read it.
 import * as v from 'valibot';
+import { PASS_MS } from '../core/timing.ts';
 
 /** Why the desired capacity is what it is. The names are stored and logged. */
 export const SIZING_REASONS = {
@@ -45,6 +46,9 @@ export const sizingSchema = v.looseObject({
 });
 
 export type Sizing = v.InferOutput<typeof sizingSchema>;
+
+/** Whether the scaler has missed so many passes that it must have stopped. */
+export const isStale = ({ at }: Sizing, now: number): boolean => now - at > 5 * PASS_MS;
 
 /** The reason as a sentence. */
 export const explainSizing = ({ reason }: Pick<Sizing, 'reason'>): string =>

@@ -6,7 +6,10 @@ import type { TableServices } from '../fence/table.ts';
 import type { AutoScaling } from '../fleet/auto-scaling.ts';
 
 export interface Observer extends Runtime {
-  readonly autoScaling: Pick<AutoScaling, 'refreshStartedAt' | 'activitiesSince' | 'terminationHooks'>;
+  readonly autoScaling: Pick<
+    AutoScaling,
+    'refreshStartedAt' | 'activitiesSince' | 'terminationHooks' | 'scalingPolicies'
+  >;
   readonly store: Pick<Store, 'get' | 'list'>;
 }
 

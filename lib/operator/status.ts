@@ -3,6 +3,7 @@
 import { findPolicyFunction, totalCapacity } from '../core/group.ts';
 import { type InstanceRecord, mergedLabels } from '../fence/record.ts';
 import { fleetState, isFailing, isServing, type Member, surplusOf } from '../fleet/members.ts';
+import { explainSizing, isStale, type Sizing } from '../fleet/sizing.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
 import { STATES, type StatusState } from '../fleet/states.ts';
 
@@ -28,6 +29,14 @@ export interface InstanceStatus {
   readonly labels: Readonly<Record<string, string>>;
 }
 
+/** The scaler's last decision. */
+export type ScalingStatus = Sizing & {
+  /** The reason as a sentence. */
+  readonly message: string;
+  /** The decision is so old that the scaler must have stopped. */
+  readonly stale: boolean;
+};
+
 export interface Status {
   readonly group: string;
   readonly at: number;
@@ -38,6 +47,8 @@ export interface Status {
   /** When the reconciler first saw the surplus. */
   readonly aboveSince?: number;
   readonly pausedAt?: number;
+  /** Absent unless the reconciler sizes the fleet. */
+  readonly scaling?: ScalingStatus;
   /** The Lambda function among the termination policies. */
   readonly policy?: string;
   readonly suspendedProcesses: readonly string[];
@@ -105,6 +116,7 @@ export function summarize({ group, members, groupItem }: Snapshot, at: number): 
     .sort((a, b) => urgency(b) - urgency(a) || (a.since ?? at) - (b.since ?? at) || (a.id < b.id ? -1 : 1));
   const zones = [...Map.groupBy(instances, ({ zone }) => zone)].sort(([a], [b]) => (a < b ? -1 : 1));
   const surplus = surplusOf(group);
+  const { sizing } = groupItem;
   const jobs = members.flatMap(({ id, oldestJobAt }) =>
     oldestJobAt === undefined ? [] : { id, startedAt: oldestJobAt },
   );
@@ -116,6 +128,7 @@ export function summarize({ group, members, groupItem }: Snapshot, at: number): 
     surplus,
     aboveSince: surplus > 0 ? groupItem.aboveSince : undefined,
     pausedAt: groupItem.pausedAt,
+    scaling: sizing && { ...sizing, message: explainSizing(sizing), stale: isStale(sizing, at) },
     policy: findPolicyFunction(group.terminationPolicies),
     suspendedProcesses: group.suspendedProcesses,
     protected: instances.filter((instance) => instance.protected).length,

@@ -83,6 +83,7 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
           { name: hook.name, timeoutMs: hook.heartbeatTimeoutMs ?? HOUR, abandons: hook.defaultResult !== 'CONTINUE' },
         ];
       }),
+    scalingPolicies: () => api('DescribePolicies', () => []),
     configurationDates: () => api('DescribeLaunchConfigurations', () => new Map()),
     setDesiredCapacity: (_, capacity) => api('SetDesiredCapacity', () => group.setDesiredCapacity(capacity)),
     enterStandby: (_, ids) => api('EnterStandby', () => group.enterStandby(ids, { decrement: true })),

@@ -6,6 +6,7 @@ import { summarize } from '../../lib/operator/status.ts';
 import { observed } from '../support/observed-fleet.ts';
 import { HOOK } from '../support/reconciled-fleet.ts';
 import { holdOf } from '../support/records.ts';
+import { storeSizing } from '../support/sizing.ts';
 
 const look = async (s) => summarize(await readSnapshot(s.observer, await s.described()), s.time.clock.now());
 
@@ -41,6 +42,23 @@ test("a failing worker comes first, and a job's age shows in any state although 
   const text = statusText(status);
   expect(text).toContain(`The oldest job has run for 13h, on ${s.ids[1]}.`);
   expect(text).toMatch(/Failing one job after another: 1.*failing for 5m.*job running for 13h.*busy 2h/s);
+});
+
+test("shows the scaler's backlog, slots and reason, and says when they are old", async () => {
+  const s = await observed(['busy']);
+  expect((await look(s)).scaling).toBeUndefined();
+  const store = async (changes) => storeSizing({ ...s.time, store: s.store }, await s.described(), changes);
+  await store({ reason: 'backlog', desiredCapacity: 3, waiting: 7, bootingSlots: 8, wantedSlots: 12, bootMs: 90_000 });
+  const status = await look(s);
+  expect(status.scaling).toMatchObject({ reason: 'backlog', waiting: 7, readySlots: 4, stale: false });
+  expect(statusText(status).split('\n\n')[1].split('\n')).toEqual([
+    'Sized to 3, 0s ago. More jobs are waiting than the fleet would start in time.',
+    '  Jobs:  7 waiting, 1 running',
+    '  Slots: 4 ready, 8 booting, 12 wanted',
+    '  Times: target wait 30s, boot 2m',
+  ]);
+  await store({ reason: 'from\na later release', at: s.time.clock.now() - HOUR });
+  expect(statusText(await look(s))).toMatch(/1h ago\. from.+a later release\nScaling has stopped/);
 });
 
 test('a group that is growing from nothing shows what is missing', async () => {

@@ -9,7 +9,7 @@ import type { StatusState } from '../../fleet/states.ts';
 import { STATES } from '../../fleet/states.ts';
 import { columns } from '../../local/views.ts';
 import { findGroup } from '../../operator/group.ts';
-import type { Counts, InstanceStatus } from '../../operator/status.ts';
+import type { Counts, InstanceStatus, ScalingStatus } from '../../operator/status.ts';
 import { type Status, summarize } from '../../operator/status.ts';
 import { readFlag } from '../input.ts';
 import { canRedraw, print, tell } from '../output.ts';
@@ -50,6 +50,29 @@ function headline({ group, at, capacity, desiredCapacity, surplus, aboveSince }:
   return `${oneLine(group)}: ${capacity} in service, ${desiredCapacity} desired${gap}`;
 }
 
+function scalingText(scaling: ScalingStatus, at: number): string {
+  const { waiting, running, readySlots, bootingSlots, drainingSlots, wantedSlots, waitMs, bootMs, jobMs } = scaling;
+  const slots = present([
+    `${readySlots} ready`,
+    bootingSlots > 0 && `${bootingSlots} booting`,
+    drainingSlots > 0 && `${drainingSlots} draining`,
+    `${wantedSlots} wanted`,
+  ]);
+  const times = present([
+    `target wait ${span(scaling.targetWaitMs)}`,
+    waitMs !== undefined && `recent wait ${span(waitMs)}`,
+    bootMs !== undefined && `boot ${span(bootMs)}`,
+    jobMs !== undefined && `mean job ${span(jobMs)}`,
+  ]);
+  return present([
+    `Sized to ${scaling.desiredCapacity}, ${span(at - scaling.at)} ago. ${oneLine(scaling.message)}`,
+    scaling.stale && 'Scaling has stopped since then. `idlefence doctor` says what to do.',
+    `  Jobs:  ${waiting} waiting, ${running} running`,
+    `  Slots: ${slots.join(', ')}`,
+    `  Times: ${times.join(', ')}`,
+  ]).join('\n');
+}
+
 export function statusText(status: Status, most: number = ROWS_SHOWN): string {
   const { at, counts, zones, instances, pausedAt, suspendedProcesses, failing, oldestJob } = status;
   const inDoubt = counts.unknown + counts.silent + counts.orphaned;
@@ -78,7 +101,8 @@ export function statusText(status: Status, most: number = ROWS_SHOWN): string {
     listed.length > 0 && table(listed),
     left > 0 && `  ${left} more. --state STATE or --json lists them all.`,
   ]);
-  return [[headline(status), ...notes].join('\n'), table(grid), list.join('\n')].filter(Boolean).join('\n\n');
+  const scaling = status.scaling && scalingText(status.scaling, at);
+  return [[headline(status), ...notes].join('\n'), scaling, table(grid), list.join('\n')].filter(Boolean).join('\n\n');
 }
 
 /** Each refresh reads every record, so a watch on a large fleet keeps to some 500 reads a second. */

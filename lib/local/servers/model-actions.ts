@@ -86,6 +86,14 @@ export function modelActions(
       const group = await service.describe(name, { instances: false });
       return page('Instances', group ? (await service.warmPool(group)).map(toAwsInstance) : [], input);
     },
+    async DescribePolicies(input) {
+      const names = await service.scalingPolicies(name);
+      return page(
+        'ScalingPolicies',
+        names.map((PolicyName) => ({ PolicyName })),
+        input,
+      );
+    },
     DescribeLifecycleHooks: async () => ({
       LifecycleHooks: (await service.terminationHooks(name)).map((hook) => ({
         LifecycleHookName: hook.name,

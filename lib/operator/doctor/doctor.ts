@@ -22,6 +22,7 @@ import {
   checkWorkers,
 } from './group-checks.ts';
 import { checkHook } from './hook-checks.ts';
+import { checkScalingPolicies, checkSizing } from './scaling-checks.ts';
 import {
   checkAlarms,
   checkDeadLetters,
@@ -99,6 +100,7 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
   const records = snapshot?.members.flatMap(({ record }) => record ?? []) ?? [];
   const longestJobMs = given.longestJobMs ?? longestSeenMs(records, clock.now());
   const expected = { ...given, longestJobMs };
+  const sizing = snapshot?.groupItem.sizing;
 
   async function examineTable(): Promise<Finding[]> {
     const findings = checkTable(table, await examiner.describeTable(), !examiner.local);
@@ -149,6 +151,12 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
     check('processes', snapshot ? 'suspended processes, and a pause' : 'suspended processes', () =>
       checkProcesses(group, snapshot?.groupItem.pausedAt),
     ),
+    sizing
+      ? check('scaling', 'whether the reconciler sizes the fleet, and nothing else does', async () => [
+          ...checkSizing(group.name, sizing, clock.now()),
+          ...checkScalingPolicies(group.name, await autoScaling.scalingPolicies(group.name)),
+        ])
+      : skipped('scaling', snapshot ? 'the reconciler does not size this fleet' : 'the table cannot be read'),
     queue
       ? check('queue', 'its dead-letter queue and retention', async () => examineQueue(await queue.describe()))
       : skipped('queue', 'give --queue-url to check it'),

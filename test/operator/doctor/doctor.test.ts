@@ -13,6 +13,7 @@ import { useCloud } from '../../support/cloud.ts';
 import { observed } from '../../support/observed-fleet.ts';
 import { HOOK } from '../../support/reconciled-fleet.ts';
 import { holdOf } from '../../support/records.ts';
+import { storeSizing } from '../../support/sizing.ts';
 
 const scene = useCloud();
 
@@ -59,8 +60,19 @@ const continuing = (s) => s.group.setTerminationHook(HOOK);
 const alarms = (describeAlarms) => (s) => Object.assign(s, { describeAlarms });
 const refuse = (fault) => () => Promise.reject(new ServiceError(fault, 'It failed.'));
 
+const sized = (changes) => async (s) => storeSizing({ ...s.time, store: s.store }, await s.described(), changes);
+const withPolicies =
+  (...names) =>
+  (s) =>
+    Object.assign(s.observer.autoScaling, { scalingPolicies: async () => names });
+
 const CASES = {
   'a sound set-up': [() => {}],
+  'a fleet that the reconciler sizes': [sized()],
+  "a scaling policy of the user's alone": [withPolicies('cpu')],
+  'a scaling policy beside the scaler': [all(sized(), withPolicies('cpu')), 'fault other-scaling-policy'],
+  'a scaler that has stopped': [sized({ at: -HOUR }), 'fault scaling-stopped'],
+  'launches that fail': [sized({ reason: 'launches-failing' }), 'warning launches-failing'],
   'no policy': [set('changes', { terminationPolicies: ['Default'] }), 'fault no-policy'],
   'no policy, as meant': [
     all(set('changes', { terminationPolicies: ['Default'] }), set('expected', { policy: false })),
