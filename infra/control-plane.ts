@@ -21,13 +21,19 @@ import { PolicyFunction } from './parts/policy-function.ts';
 import { setPolicyVariable } from './parts/policy-variable.ts';
 import { Reconciler } from './parts/reconciler.ts';
 import { grantList, recordsTable } from './parts/records-table.ts';
+import { type ReplaceOutdatedProps, readSurge } from './parts/rollout.ts';
 import { type GuardProps, readSafeguards } from './parts/safeguards.ts';
+import { Scaling, type ScalingProps } from './parts/scaling.ts';
 import { ServiceRole } from './parts/service-role.ts';
 import { grantQueue, grantRecords, type RecordAccess } from './parts/worker-access.ts';
 
 export interface CommonProps extends PolicyOptions, GuardProps {
   /** The queue that the workers take jobs from. @default none: workers are granted their records only */
   readonly queue?: IQueue;
+  /** Sizes the fleet from the queue's backlog, between the group's minimum and maximum. @default you scale the group yourself */
+  readonly scaling?: ScalingProps;
+  /** Replaces the instances whenever the launch template changes: it launches first, and lets old ones finish their jobs. @default false */
+  readonly replaceOutdated?: boolean | ReplaceOutdatedProps;
   /** Which records a worker may touch. Task roles need `any-instance`. @default 'own' */
   readonly recordAccess?: RecordAccess;
   /** Another fence's table, or one from `idlefence create-table`. @default a new table, deleted with the stack */
@@ -117,11 +123,19 @@ export class IdleFenceControlPlane extends Construct {
     };
 
     const safeguards = readSafeguards(this, props);
-    const parts = { table: this.table, aliasArn: this.alias.functionArn, safeguards };
+    const parts = { table: this.table, aliasArn: this.alias.functionArn, safeguards, surge: readSurge(this, props) };
     const reconciler = new Reconciler(this, 'Reconciler', { ...props, ...parts });
     this.reconciler = reconciler.function;
-    if (safeguards.protection) setPolicyVariable(this, this.reconciler, props);
-    const monitored = { safeguards, alias: this.alias, metric: this.metric.bind(this) };
+    if (!safeguards.shadow) setPolicyVariable(this, this.reconciler, props);
+    const scaled = { ...props, reconciler: this.reconciler, queues: props.queue ? [props.queue] : [] };
+    const scaling = props.scaling && new Scaling(this, 'Scaling', props.scaling, scaled);
+    const monitored = {
+      safeguards,
+      scaling,
+      alias: this.alias,
+      reconciler: this.reconciler,
+      metric: this.metric.bind(this),
+    };
     this.alarms = new Alarms(this, 'Alarms', {
       ...monitored,
       actions: props.alarmActions,

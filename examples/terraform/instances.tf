@@ -12,7 +12,7 @@ data "aws_ssm_parameter" "image" {
 
 data "archive_file" "worker" {
   type             = "zip"
-  source_dir       = "${var.package}/dist/instance"
+  source_dir       = "${module.fence.package}/dist/instance"
   output_path      = "${path.root}/.terraform/worker.zip"
   output_file_mode = "0644"
 }
@@ -81,7 +81,7 @@ resource "aws_launch_template" "worker" {
   user_data = base64encode(templatefile("${path.module}/user-data.sh.tftpl", {
     region     = data.aws_region.current.region
     worker_url = "s3://${aws_s3_object.worker.bucket}/${aws_s3_object.worker.key}"
-    job        = filebase64("${var.package}/examples/sleep-job/job.sh")
+    job        = filebase64("${module.fence.package}/examples/sleep-job/job.sh")
     group      = var.name
     table      = module.fence.table_name
     queue_url  = aws_sqs_queue.jobs.url

@@ -1,4 +1,4 @@
-# A queue, and a fenced group that works on it. For a group of your own, copy fence/ and the lines marked "fence".
+# A queue, and a fenced group that works on it. For a group of your own, copy the lines marked "fence".
 
 terraform {
   required_version = ">= 1.6"
@@ -40,6 +40,10 @@ module "fence" {
   worker_installed        = var.attached
   give_up_after           = var.give_up_after
   alarm_actions           = var.alarm_actions
+
+  # These wait until the group names the policy, and so until every instance has a worker.
+  scaling          = var.attached ? { target_wait = var.target_wait } : null
+  replace_outdated = var.attached ? { surge = "25%" } : null
 }
 
 # fence
@@ -48,6 +52,7 @@ resource "aws_iam_role_policy_attachment" "worker" {
   policy_arn = module.fence.instance_policy_arn
 }
 
+# fence: give no desired_capacity, which an apply would put back, and no instance_refresh, which replace_outdated stands in for.
 resource "aws_autoscaling_group" "workers" {
   name                    = var.name
   min_size                = 0
@@ -61,12 +66,13 @@ resource "aws_autoscaling_group" "workers" {
   }
 
   # fence: the function goes first.
-  termination_policies = var.attached ? [module.fence.alias_arn, "Default"] : ["Default"]
+  termination_policies  = var.attached ? module.fence.termination_policies : ["Default"]
+  protect_from_scale_in = module.fence.protect_from_scale_in
 
   # fence: an instance whose hook times out keeps running, and the reconciler terminates it once it is free.
   instance_lifecycle_policy {
     retention_triggers {
-      terminate_hook_abandon = "retain"
+      terminate_hook_abandon = module.fence.terminate_hook_abandon
     }
   }
 
@@ -85,13 +91,18 @@ resource "aws_autoscaling_group" "workers" {
 }
 
 # fence: lets jobs finish where the policy is not asked. Auto Scaling ends a hook after 100 timeouts, or 48 hours.
-# The group retains an instance only where a timeout counts as ABANDON.
 resource "aws_autoscaling_lifecycle_hook" "fence" {
-  name                   = module.fence.hook_name
+  for_each               = module.fence.hooks
+  name                   = each.key
   autoscaling_group_name = aws_autoscaling_group.workers.name
   lifecycle_transition   = "autoscaling:EC2_INSTANCE_TERMINATING"
-  heartbeat_timeout      = 1800
-  default_result         = "ABANDON"
+  heartbeat_timeout      = each.value.heartbeat_timeout
+  default_result         = each.value.default_result
+}
+
+moved {
+  from = aws_autoscaling_lifecycle_hook.fence
+  to   = aws_autoscaling_lifecycle_hook.fence["idlefence"]
 }
 
 output "group_name" {

@@ -31,9 +31,15 @@ variable "max_size" {
   default     = 2
 
   validation {
-    condition     = contains(range(1, 21), var.max_size)
-    error_message = "The size must be a whole number from 1 to 20, the most steps that a scaling policy has."
+    condition     = var.max_size >= 1 && var.max_size % 1 == 0
+    error_message = "The size must be a whole number of 1 or more."
   }
+}
+
+variable "target_wait" {
+  description = "How long a job may wait for a free instance, on average."
+  type        = string
+  default     = "5m"
 }
 
 variable "give_up_after" {
@@ -49,7 +55,7 @@ variable "alarm_actions" {
 }
 
 variable "package" {
-  description = "The folder of the npm package idlefence, or of a checkout after `npm run build`."
+  description = "A built idlefence to deploy, such as node_modules/idlefence. By default, the one that this example is part of."
   type        = string
-  default     = "../.."
+  default     = null
 }

@@ -2,15 +2,15 @@ import { type App, Duration, type Stack } from 'aws-cdk-lib';
 import * as v from 'valibot';
 import { durationSchema } from '../../lib/core/duration.ts';
 import { messageOf, SettingError } from '../../lib/core/errors.ts';
+import { type Surge, surgeSchema } from '../../lib/core/surge.ts';
 import { POLICY_VARIABLE, type PolicyOptions, readPolicySettings } from '../../lib/policy/settings.ts';
-import { MAX_STEPS } from './backlog-scaling.ts';
 import { ControlPlaneStack } from './control-plane-stack.ts';
 import { FleetStack } from './fleet-stack.ts';
 
 const text = (pattern: RegExp, problem: string): v.GenericSchema<string> =>
   v.pipe(v.string(problem), v.regex(pattern, problem));
 
-const CAPACITY = `must be a whole number from 1 to ${MAX_STEPS}`;
+const CAPACITY = 'must be a whole number of 1 or more';
 
 /** An example of each of the policy's settings, for error messages. */
 const POLICY_SAMPLES = {
@@ -26,16 +26,27 @@ const POLICY_NAMES = Object.keys(POLICY_SAMPLES) as (keyof PolicyOptions)[];
 const flag = v.optional(v.pipe(v.unknown(), v.parseBoolean(undefined, 'must be true or false')));
 const duration = (...range: Parameters<typeof durationSchema>) =>
   v.pipe(durationSchema(...range), v.transform(Duration.millis));
-const never = v.pipe(
-  v.literal('never'),
-  v.transform(() => false as const),
+const surge = v.pipe(
+  surgeSchema,
+  v.transform((text) => ({ surge: text as Surge })),
 );
+
+/** A value, or the word that turns its setting off. */
+function unless<Schema extends v.GenericSchema>(word: string, schema: Schema) {
+  const off = v.pipe(
+    v.literal(word),
+    v.transform(() => false as const),
+  );
+  return v.optional(v.lazy((given) => (given === word ? off : schema)));
+}
 
 /** The settings that both stacks take. */
 const common = {
   alarmEmail: v.optional(text(/^[^@\s]+@[^@\s]+$/, 'must be an email address')),
   alarmTopicArn: v.optional(text(/^arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]{1,256}$/, "must be a standard topic's ARN")),
-  giveUpAfter: v.optional(v.lazy((given) => (given === 'never' ? never : duration('10m', '6d')))),
+  giveUpAfter: unless('never', duration('10m', '6d')),
+  targetWait: unless('off', duration('1s', '12h')),
+  replaceOutdated: unless('off', surge),
 };
 
 const safeguards = {
@@ -53,15 +64,7 @@ const safeguards = {
 const fleet = v.strictObject(
   {
     instanceType: v.optional(text(/^[a-z][a-z\d-]*\d[a-z\d-]*\.[a-z\d-]+$/, 'must be a type such as t3.micro')),
-    maxCapacity: v.optional(
-      v.pipe(
-        v.unknown(),
-        v.toNumber(CAPACITY),
-        v.integer(CAPACITY),
-        v.minValue(1, CAPACITY),
-        v.maxValue(MAX_STEPS, CAPACITY),
-      ),
-    ),
+    maxCapacity: v.optional(v.pipe(v.unknown(), v.toNumber(CAPACITY), v.integer(CAPACITY), v.minValue(1, CAPACITY))),
     ...common,
   },
   `is not a setting of the fleet, which takes instanceType, maxCapacity, ${[...Object.keys(common), ...POLICY_NAMES].join(', ')}. ` +
@@ -113,5 +116,6 @@ export function chooseStack(app: App): Stack {
   if (!('group' in context)) return new FleetStack(app, 'idlefence', { ...read(fleet, context), policy });
   const props = read(existingGroup, context);
   if (props.queueKeyArn && !props.queueArn) throw new SettingError('-c queueKeyArn needs -c queueArn.');
+  if (props.targetWait && !props.queueArn) throw new SettingError('-c targetWait needs -c queueArn.');
   return new ControlPlaneStack(app, { ...props, policy });
 }

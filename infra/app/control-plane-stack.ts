@@ -1,15 +1,23 @@
 import { createHash } from 'node:crypto';
-import { CfnOutput, Stack } from 'aws-cdk-lib';
+import { CfnOutput, type Duration, Stack } from 'aws-cdk-lib';
 import { ManagedPolicy } from 'aws-cdk-lib/aws-iam';
 import { Queue } from 'aws-cdk-lib/aws-sqs';
 import type { Construct } from 'constructs';
-import { type GuardProps, IdleFenceControlPlane, type PolicyOptions, type RecordAccess } from '../index.ts';
+import {
+  type GuardProps,
+  IdleFenceControlPlane,
+  type PolicyOptions,
+  type RecordAccess,
+  type ReplaceOutdatedProps,
+} from '../index.ts';
 import { type AlarmSettings, alarmTopic } from './alarm-topic.ts';
 
 export interface ControlPlaneStackProps extends GuardProps, AlarmSettings {
   readonly group: string;
   readonly queueArn?: string;
   readonly queueKeyArn?: string;
+  readonly targetWait?: Duration | false;
+  readonly replaceOutdated?: false | ReplaceOutdatedProps;
   readonly retainOnAbandon?: boolean;
   readonly roleSuffix?: string;
   readonly recordAccess?: RecordAccess;
@@ -38,6 +46,7 @@ export class ControlPlaneStack extends Stack {
       ...rules,
       groupName: group,
       queue: queueArn === undefined ? undefined : Queue.fromQueueAttributes(this, 'Jobs', { queueArn, keyArn }),
+      scaling: props.targetWait ? { targetWait: props.targetWait } : undefined,
       alarmTopic: alarmTopic(this, props),
       terminationHook: props.terminationHook !== false && { retainOnAbandon },
       serviceLinkedRoleSuffix: roleSuffix,

@@ -17,17 +17,28 @@ import {
 import { PolicyStatement, Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
 import { Queue, QueueEncryption } from 'aws-cdk-lib/aws-sqs';
 import type { Construct } from 'constructs';
-import { type GuardProps, IdleFence, type PolicyOptions, type WorkerProps } from '../index.ts';
+import {
+  type GuardProps,
+  IdleFence,
+  type PolicyOptions,
+  type ReplaceOutdatedProps,
+  type WorkerProps,
+} from '../index.ts';
 import { type AlarmSettings, alarmTopic } from './alarm-topic.ts';
-import { BacklogScaling } from './backlog-scaling.ts';
 
 export interface FleetStackProps extends AlarmSettings, Pick<GuardProps, 'giveUpAfter' | 'terminationPolicy'> {
   readonly instanceType?: string;
   readonly maxCapacity?: number;
+  /** `false` leaves the desired capacity to you. */
+  readonly targetWait?: Duration | false;
+  readonly replaceOutdated?: false | ReplaceOutdatedProps;
   readonly policy?: PolicyOptions;
   /** Makes a worker in place of the example's. */
   readonly worker?: (stack: Stack, role: Role) => WorkerProps;
 }
+
+/** This is longer than a boot, so that the example keeps no spare instance beside a busy one. */
+const DEFAULT_TARGET_WAIT = Duration.minutes(5);
 
 const EXAMPLE_WORKER: WorkerProps = {
   command: ['bash', 'job.sh'],
@@ -47,8 +58,8 @@ const SHELL_ACTIONS = [
 /** A whole fleet. By default it needs 4 vCPUs at most, which a new account has. */
 export class FleetStack extends Stack {
   constructor(scope: Construct, id: string, props: FleetStackProps = {}) {
-    super(scope, id, { description: 'A fleet of queue workers that scales in without killing a job' });
-    const { maxCapacity = 2 } = props;
+    super(scope, id, { description: 'A fleet of queue workers that sizes itself without killing a job' });
+    const { maxCapacity = 2, targetWait = DEFAULT_TARGET_WAIT } = props;
     const secure = { encryption: QueueEncryption.SQS_MANAGED, enforceSSL: true };
     const deadLetters = new Queue(this, 'DeadLetters', { ...secure, retentionPeriod: Duration.days(14) });
     const queue = new Queue(this, 'Jobs', {
@@ -88,7 +99,6 @@ export class FleetStack extends Stack {
       maxCapacity,
       groupMetrics: [GroupMetrics.all()],
     });
-    new BacklogScaling(this, 'Scaling', autoScalingGroup, queue, maxCapacity);
 
     const worker = props.worker?.(this, role) ?? EXAMPLE_WORKER;
     const fence = new IdleFence(this, 'Fence', {
@@ -96,6 +106,8 @@ export class FleetStack extends Stack {
       autoScalingGroup,
       queue,
       worker,
+      scaling: targetWait ? { targetWait } : undefined,
+      replaceOutdated: props.replaceOutdated ?? true,
       giveUpAfter: props.giveUpAfter,
       terminationPolicy: props.terminationPolicy,
       alarmTopic: alarmTopic(this, props),

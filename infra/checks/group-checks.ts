@@ -2,14 +2,15 @@ import { Annotations, type CfnResource, Stack } from 'aws-cdk-lib';
 import { type AutoScalingGroup, CfnAutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';
 import { CfnLaunchTemplate } from 'aws-cdk-lib/aws-ec2';
 import type { Construct } from 'constructs';
+import { HOUR } from '../../lib/core/timing.ts';
 import { SAFE_ORDER } from '../../lib/custom-resources/update-check.ts';
 import type { IdleFenceControlPlane } from '../control-plane.ts';
 import type { Safeguards } from '../parts/safeguards.ts';
-import { checkAtSynth, refersTo, refuse, rendered, resourcesIn } from './synth.ts';
+import { checkAtSynth, refersTo, refuse, rendered, resourcesIn, warnAtSynth } from './synth.ts';
 
 const REFRESH =
-  'Use updatePolicy: UpdatePolicy.instanceRefresh({ strategy: InstanceRefreshStrategy.ROLLING }), which asks the ' +
-  `termination policy. ${SAFE_ORDER}`;
+  'Give the fence replaceOutdated in its place. If jobs are shorter than an hour, you can also use updatePolicy: ' +
+  `UpdatePolicy.instanceRefresh({ strategy: InstanceRefreshStrategy.ROLLING }). ${SAFE_ORDER}`;
 
 export function groupResource(scope: Construct, group: AutoScalingGroup | undefined): CfnAutoScalingGroup {
   const resource = group?.node?.defaultChild as CfnResource | undefined;
@@ -24,6 +25,17 @@ export function groupResource(scope: Construct, group: AutoScalingGroup | undefi
     refuse(scope, `The group and its fence need each other. Put the fence in the stack ${resource.stack.node.path}.`);
   }
   return resource as CfnAutoScalingGroup;
+}
+
+/** The group that the name refers to, if this stack defines it. */
+export function groupIn(stack: Stack, groupName: string): CfnAutoScalingGroup | undefined {
+  const logicalId: unknown = stack.resolve(groupName)?.Ref;
+  return resourcesIn(stack).find(
+    (resource): resource is CfnAutoScalingGroup =>
+      resource.cfnResourceType === CfnAutoScalingGroup.CFN_RESOURCE_TYPE_NAME &&
+      resource.stack === stack &&
+      stack.resolve(resource.logicalId) === logicalId,
+  );
 }
 
 /** The settings of the group's launch templates, as far as its stack defines them. */
@@ -98,6 +110,16 @@ export function checkGroup(
   if (!safeguards.shadow) checkAtSynth(fence, () => updateProblem(group));
   else if (installsWorker) checkAtSynth(fence, () => shadowProblem(group));
   checkAtSynth(fence, () => cycleProblem(fence, group));
+  warnAtSynth(
+    fence,
+    'refreshAtRisk',
+    () =>
+      !safeguards.shadow &&
+      safeguards.longestJobMs >= HOUR &&
+      rendered(group).UpdatePolicy?.AutoScalingInstanceRefresh !== undefined &&
+      'An instance refresh fails, and the stack rolls back, when no instance comes free for an hour. Remove ' +
+        'updatePolicy, and use replaceOutdated or `idlefence replace --outdated`. If jobs are shorter, set longestJob.',
+  );
   checkAtSynth(
     fence,
     () =>

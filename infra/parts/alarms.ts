@@ -11,16 +11,19 @@ import {
   TreatMissingData,
 } from 'aws-cdk-lib/aws-cloudwatch';
 import { SnsAction } from 'aws-cdk-lib/aws-cloudwatch-actions';
-import type { IFunction } from 'aws-cdk-lib/aws-lambda';
+import type { IFunction, Function as LambdaFunction } from 'aws-cdk-lib/aws-lambda';
 import type { ITopic } from 'aws-cdk-lib/aws-sns';
 import { Construct } from 'constructs';
-import { FLEET_METRICS, METRICS } from '../../lib/core/names.ts';
+import { FLEET_METRICS, METRICS, ROLLOUT_METRICS, SCALING_METRICS } from '../../lib/core/names.ts';
 import { HOUR, SECOND } from '../../lib/core/timing.ts';
 import type { Safeguards } from './safeguards.ts';
+import type { Scaling } from './scaling.ts';
 
 /** What the alarms and the dashboard look at. */
 export interface Monitored {
   readonly safeguards: Safeguards;
+  readonly scaling?: Scaling;
+  readonly reconciler: LambdaFunction;
   /** The alias of the policy's function. */
   readonly alias: IFunction;
   metric(name: string, options: MetricOptions): Metric;
@@ -78,7 +81,40 @@ export class Alarms extends Construct {
       );
       add('retained', 'An instance whose hook timed out is still running, and billed. `idlefence explain` says why.');
     }
+    if (!safeguards.shadow) {
+      this.#add(ROLLOUT_METRICS.stopped, metric(ROLLOUT_METRICS.stopped, { statistic: Stats.MAXIMUM }), {
+        alarmDescription: 'A roll-out has stopped, so old instances still run. `idlefence replace --watch` says why.',
+        evaluationPeriods: 1,
+      });
+    }
     if (safeguards.policy) this.#watchPolicy();
+    if (props.scaling) this.#watchScaling();
+  }
+
+  #watchScaling(): void {
+    const { metric } = this.#props;
+    // The reconciler publishes this metric only when it has sized the fleet, so what counts is that it is there.
+    this.#add('ScalingStopped', metric(SCALING_METRICS.wanted, { statistic: Stats.SAMPLE_COUNT }), {
+      alarmDescription:
+        "The fleet is not being sized, so jobs may wait and idle instances stay. The reconciler's log says why.",
+      comparisonOperator: ComparisonOperator.LESS_THAN_THRESHOLD,
+      threshold: 1,
+      evaluationPeriods: 2,
+      treatMissingData: TreatMissingData.BREACHING,
+    });
+    const shortage = new MathExpression({
+      label: 'Slots short of half of those wanted',
+      expression: 'wanted / 2 - ready',
+      usingMetrics: {
+        wanted: metric(SCALING_METRICS.wanted, { statistic: Stats.MINIMUM }),
+        ready: metric(SCALING_METRICS.ready, { statistic: Stats.MAXIMUM }),
+      },
+    });
+    this.#add('ScalingShort', shortage, {
+      alarmDescription:
+        'Under half of the wanted slots take work, so launches or workers fail. `idlefence status` says which.',
+      evaluationPeriods: 2 * PERIODS,
+    });
   }
 
   #watchPolicy(): void {

@@ -5,18 +5,55 @@ import {
   Dashboard,
   GraphWidget,
   type GraphWidgetProps,
+  type IWidget,
+  LogQueryWidget,
   type Metric,
   Stats,
 } from 'aws-cdk-lib/aws-cloudwatch';
 import type { Construct } from 'constructs';
-import { FLEET_METRICS, METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
+import {
+  FLEET_METRICS,
+  METRICS,
+  ROLLOUT_METRICS,
+  SCALING_METRICS,
+  SHADOW_METRICS,
+  SIZED_EVENT,
+} from '../../lib/core/names.ts';
 import { SECOND } from '../../lib/core/timing.ts';
 import { DEADLINE_MS } from '../../lib/policy/call.ts';
 import { type Monitored, SLOW_CALL_MS } from './alarms.ts';
 
 const FULL_WIDTH = 24;
 
-/** The alarms, then the fleet as the reconciler sees it, then the policy's calls. */
+const graph = (title: string, left: Metric[], props?: GraphWidgetProps): GraphWidget =>
+  new GraphWidget({ title, left, width: FULL_WIDTH / 3, leftYAxis: { min: 0 }, ...props });
+
+/** The backlog comes from SQS's own metrics and the reasons from the log, since both are there at no extra cost. */
+function scalingRow({ scaling, reconciler, metric }: Monitored): IWidget[] {
+  if (!scaling) return [];
+  const perMinute = { statistic: Stats.MAXIMUM, period: Duration.minutes(1) };
+  const backlog = scaling.queues.flatMap((queue) => [
+    queue.metricApproximateNumberOfMessagesVisible({ ...perMinute, label: `Waiting in ${queue.queueName}` }),
+    queue.metricApproximateNumberOfMessagesNotVisible({ ...perMinute, label: `In flight from ${queue.queueName}` }),
+  ]);
+  const slots = Object.values(SCALING_METRICS).map((name) => metric(name, perMinute));
+  return [
+    graph('The backlog and the slots', [...backlog, ...slots], { width: FULL_WIDTH / 2 }),
+    new LogQueryWidget({
+      title: 'Why the size is what it is',
+      logGroupNames: [reconciler.logGroup.logGroupName],
+      queryLines: [
+        `filter event = "${SIZED_EVENT}"`,
+        'fields @timestamp, desiredCapacity, reason, waiting, running, readySlots, bootingSlots, message',
+        'sort @timestamp desc',
+        'limit 50',
+      ],
+      width: FULL_WIDTH / 2,
+    }),
+  ];
+}
+
+/** The alarms, the fleet's size, the fleet as the reconciler sees it, the policy's calls, and roll-outs. */
 export function dashboard(scope: Construct, id: string, monitored: Monitored, alarms: readonly Alarm[]): Dashboard {
   const { safeguards, alias, metric } = monitored;
   const by =
@@ -24,8 +61,6 @@ export function dashboard(scope: Construct, id: string, monitored: Monitored, al
     (...names: string[]): Metric[] =>
       names.map((name) => metric(name, { statistic }));
   const [sums, peaks, means] = [by(Stats.SUM), by(Stats.MAXIMUM), by(Stats.AVERAGE)];
-  const graph = (title: string, left: Metric[], props?: GraphWidgetProps): GraphWidget =>
-    new GraphWidget({ title, left, width: FULL_WIDTH / 3, leftYAxis: { min: 0 }, ...props });
   const { idle, busy, cordoned, claimed, silent, unknown, orphaned } = FLEET_METRICS;
   const { failing, overdue, retained, oldestJob, aboveDesired, missing, faults } = FLEET_METRICS;
 
@@ -33,6 +68,15 @@ export function dashboard(scope: Construct, id: string, monitored: Monitored, al
     graph('Jobs killed, and those that idlefence would have saved', sums(...Object.values(SHADOW_METRICS)), {
       width: FULL_WIDTH,
     }),
+  ];
+  const rollout = [
+    graph(
+      'Old instances that a roll-out has left, and whether it has stopped',
+      peaks(...Object.values(ROLLOUT_METRICS)),
+      {
+        width: FULL_WIDTH,
+      },
+    ),
   ];
   const fleet = [
     graph('Instances', means(busy, idle, cordoned, claimed, silent, unknown, orphaned), { stacked: true }),
@@ -69,9 +113,11 @@ export function dashboard(scope: Construct, id: string, monitored: Monitored, al
     defaultInterval: Duration.hours(12),
     widgets: [
       [new AlarmStatusWidget({ title: 'Alarms', alarms: [...alarms], width: FULL_WIDTH })],
-      ...(safeguards.shadow ? [shadow] : []),
+      safeguards.shadow ? shadow : [],
+      scalingRow(monitored),
       fleet,
-      ...(safeguards.policy ? [policy] : []),
-    ],
+      safeguards.policy ? policy : [],
+      safeguards.shadow ? [] : rollout,
+    ].filter((row) => row.length > 0),
   });
 }

@@ -1,5 +1,5 @@
 import { type CfnResource, CustomResource, Duration, Lazy, Stack } from 'aws-cdk-lib';
-import { CfnAutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';
+import type { CfnAutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';
 import type { ITable } from 'aws-cdk-lib/aws-dynamodb';
 import { PolicyStatement, type PolicyStatementProps } from 'aws-cdk-lib/aws-iam';
 import type { Function as LambdaFunction } from 'aws-cdk-lib/aws-lambda';
@@ -7,8 +7,7 @@ import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { Construct, type IConstruct } from 'constructs';
 import { envName } from '../../lib/core/spelling.ts';
 import type { DeploymentProperties } from '../../lib/custom-resources/deployment.ts';
-import { launchText, replacesInstances } from '../checks/group-checks.ts';
-import { resourcesIn } from '../checks/synth.ts';
+import { groupIn, launchText, replacesInstances } from '../checks/group-checks.ts';
 import { prebuiltFunction } from '../prebuilt-function.ts';
 import { madeBy, stackGroups } from './own-resources.ts';
 import type { PolicyFunction } from './policy-function.ts';
@@ -26,17 +25,6 @@ export interface DeploymentProps {
 }
 
 const logicalIdFor = (construct: IConstruct): string => (construct.node.defaultChild as CfnResource).logicalId;
-
-/** The group that the name refers to, if this stack defines it. */
-function groupIn(stack: Stack, groupName: string): CfnAutoScalingGroup | undefined {
-  const logicalId: unknown = stack.resolve(groupName)?.Ref;
-  return resourcesIn(stack).find(
-    (resource): resource is CfnAutoScalingGroup =>
-      resource.cfnResourceType === CfnAutoScalingGroup.CFN_RESOURCE_TYPE_NAME &&
-      resource.stack === stack &&
-      stack.resolve(resource.logicalId) === logicalId,
-  );
-}
 
 /**
  * Whether the user's group already retains instances. This avoids `rendered`, which would freeze the group's lazy lists

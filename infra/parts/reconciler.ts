@@ -22,12 +22,22 @@ export interface ReconcilerProps {
   readonly table: ITable;
   readonly aliasArn: string;
   readonly safeguards: Safeguards;
+  /** The surge of the roll-outs that the reconciler starts by itself, if it does. */
+  readonly surge?: string;
   readonly architecture?: Architecture;
   readonly logRetention?: RetentionDays;
 }
 
 /** The timeout is longer than all the steps of a pass may take together. */
 const TIMEOUT = Duration.minutes(6);
+
+/** These are granted without `replaceOutdated` too, since an operator can start a roll-out at any time. */
+const FLEET_ACTIONS = [
+  'autoscaling:SetDesiredCapacity',
+  'autoscaling:EnterStandby',
+  'autoscaling:ExitStandby',
+  'autoscaling:TerminateInstanceInAutoScalingGroup',
+];
 
 /** The reconciler's function, its schedule, and the termination hook whose notices it takes. */
 export class Reconciler extends Construct {
@@ -45,6 +55,7 @@ export class Reconciler extends Construct {
       centralProtection: safeguards.protection && 'true',
       giveUpAfter: safeguards.giveUpAfter ?? DEFAULT_GIVE_UP_AFTER,
       workerInstalled: String(safeguards.workerInstalled),
+      replaceOutdated: props.surge,
       shadow: safeguards.shadow && 'true',
     };
     const environment = Object.fromEntries(
@@ -78,7 +89,8 @@ export class Reconciler extends Construct {
       'autoscaling:DescribeWarmPool',
       'ec2:DescribeInstances',
       hook && 'autoscaling:DescribeLifecycleHooks',
-      protection && 'autoscaling:DescribeInstanceRefreshes',
+      !shadow && 'autoscaling:DescribeInstanceRefreshes',
+      !shadow && 'ec2:DescribeLaunchTemplates',
       shadow && 'autoscaling:DescribeScalingActivities',
     );
     allow(
@@ -89,7 +101,7 @@ export class Reconciler extends Construct {
       hook && 'autoscaling:RecordLifecycleActionHeartbeat',
       hook && 'autoscaling:CompleteLifecycleAction',
       protection && 'autoscaling:SetInstanceProtection',
-      !shadow && 'autoscaling:TerminateInstanceInAutoScalingGroup',
+      ...(shadow ? [] : FLEET_ACTIONS),
     );
   }
 

@@ -32,6 +32,7 @@ import { deploymentOf } from '../support/deployment.ts';
 import { actionsIn } from '../support/iam.ts';
 import { ROOT } from '../support/processes.ts';
 import { GROUP } from '../support/records.ts';
+import { storeSizing } from '../support/sizing.ts';
 import { userStack } from '../support/stacks.ts';
 
 const read = (path) => readFileSync(join(ROOT, path), 'utf8');
@@ -123,6 +124,7 @@ test('alarms and grants are those of the construct, with all its options', () =>
   const everything = {
     worker: { command: ['./job.sh'] },
     centralProtection: true,
+    scaling: { targetWait: Duration.seconds(30) },
     giveUpAfter: Duration.hours(1),
     terminationHook: { retainOnAbandon: true },
   };
@@ -160,6 +162,8 @@ test("an operator's permissions are the calls that each command makes", async ()
   const options = { name: GROUP, account: SIMULATED_ACCOUNT, zones: ZONES, policy: () => {}, warmPoolSize: 1 };
   const group = new AutoScalingGroup(systemRuntime, options);
   const [{ id }] = await s.seed(group.attach([{ zone: ZONES[0] }]).map(({ id }) => ({ id })));
+  // Only a fleet that the reconciler sizes makes `doctor` read the scaling policies.
+  await storeSizing({ ...systemRuntime, store: s.store }, options);
   const arn = simulatedAliasArn(group);
   const autoScaling = await startQueryServer(perform(modelActions(group)));
   const lambda = await startFunctionServer({ arn, variables: {}, statements: [] });

@@ -1,22 +1,81 @@
-// The example repeats in HCL what the code and the construct define, so it is held against both.
+// What can be told of the Terraform module without OpenTofu. `npm run test:terraform` plans it with each pair of settings
+// in test/terraform/pairs.ts, and compares the plan with the construct's template.
 import { spawnSync } from 'node:child_process';
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, globSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { convertFiles } from '@cdktf/hcl2json';
+import { Stack } from 'aws-cdk-lib';
 import { expect, test } from 'vitest';
-import { chooseStack } from '../../infra/app/choose-stack.ts';
-import { ALIAS, TABLE } from '../../lib/core/names.ts';
-import { envName } from '../../lib/core/spelling.ts';
-import { deploymentOf } from '../support/deployment.ts';
-import { actionsIn, arnIn } from '../support/iam.ts';
+import { ALIAS, CAUSES, TABLE } from '../../lib/core/names.ts';
+import { KEEP_MAKERS, PREFER_MAKERS } from '../../lib/policy/rules/built-in.ts';
 import { ROOT, scratchFolder } from '../support/processes.ts';
 import { newApp } from '../support/stacks.ts';
+import { PAIRS } from '../terraform/pairs.ts';
 
 const FOLDER = join(ROOT, 'examples', 'terraform');
 const fleet = await convertFiles(FOLDER);
-const { resource, data, output, locals } = await convertFiles(join(FOLDER, 'fence'));
-const cdk = deploymentOf(chooseStack(newApp({ group: 'workers', queueArn: arnIn('sqs', 'jobs') })));
+const { resource, data, output, variable, moved } = await convertFiles(join(FOLDER, 'fence'));
 const reference = (name) => `\${${name}}`;
+
+const SOURCE = globSync(['infra/**/*.ts', 'lib/policy/settings.ts'], { cwd: ROOT })
+  .map((file) => readFileSync(join(ROOT, file), 'utf8'))
+  .join('');
+
+/** The properties of an interface of the construct, and of those that it extends. */
+function propsOf(name) {
+  const [, parents = '', body] = new RegExp(`^export interface ${name}(?: extends ([^{]+))? \\{(.*?)^\\}`, 'ms').exec(
+    SOURCE,
+  );
+  const own = [...body.matchAll(/^ {2}(?:readonly )?(\w+)\??:/gm)].map(([, prop]) => prop);
+  return [...own, ...(parents.match(/\w+/g) ?? []).flatMap(propsOf)];
+}
+
+/** The props that are no variable of the module, each with what stands in for it. */
+const WITHOUT_VARIABLE = {
+  autoScalingGroup: "The user's aws_autoscaling_group takes the module's outputs.",
+  instanceRole: "The user attaches instance_policy_arn to the instances' role.",
+  worker: "The user data is the user's own, and the example has a template for it.",
+  formerPath: 'Terraform has moved blocks.',
+  serviceLinkedRoleSuffix: 'The user makes an aws_iam_service_linked_role, and gives service_linked_role_arn.',
+};
+
+test('every prop of the constructs is compared with a variable, or has a reason to have none', () => {
+  const given = Object.values(PAIRS).map(({ props }) => props(new Stack(newApp(), 'User')));
+  const keysIn = (objects) => [...new Set(objects.flatMap((one) => Object.keys(one ?? {})))].sort();
+  const declared = new Set(['IdleFenceProps', 'IdleFenceControlPlaneProps'].flatMap(propsOf));
+  expect(keysIn([...given, WITHOUT_VARIABLE, { groupName: '' }])).toEqual([...declared].sort());
+  const nested = {
+    scaling: 'ScalingProps',
+    replaceOutdated: 'ReplaceOutdatedProps',
+    terminationHook: 'TerminationHookProps',
+  };
+  for (const [prop, type] of Object.entries(nested))
+    expect(keysIn(given.map((one) => one[prop]))).toEqual(propsOf(type).sort());
+
+  // The construct finds out by itself what keep_retained says.
+  const compared = [
+    ...Object.values(PAIRS).map(({ variables }) => variables),
+    { name: '', group_name: '', keep_retained: '' },
+  ];
+  expect(keysIn(compared)).toEqual(Object.keys(variable).sort());
+});
+
+test('it knows every built-in rule, and every cause of a budget', () => {
+  const known = { keep: Object.keys(KEEP_MAKERS), prefer: Object.keys(PREFER_MAKERS), budgets: CAUSES };
+  for (const [name, words] of Object.entries(known)) {
+    expect(variable[name][0].validation[0].condition.match(/\w+/g)).toEqual(expect.arrayContaining([...words]));
+  }
+});
+
+test('an upgrade moves each resource of the last release that has become optional', () => {
+  const released = [
+    'aws_dynamodb_table.records',
+    ...['policy_failing', 'policy_slow'].map((name) => `aws_cloudwatch_metric_alarm.${name}`),
+    ...Object.keys(resource).flatMap((type) => (resource[type].notices ? `${type}.notices` : [])),
+  ];
+  const expected = released.map((address) => ({ from: reference(address), to: reference(`${address}[0]`) }));
+  expect(new Set(moved)).toEqual(new Set(expected));
+});
 
 test('its table has the keys, the index and the expiry that the code uses', () => {
   const [table] = resource.aws_dynamodb_table.records;
@@ -26,7 +85,7 @@ test('its table has the keys, the index and the expiry that the code uses', () =
     { attribute_name: sortKey, key_type: 'RANGE' },
   ];
   expect(table).toEqual({
-    name: expect.any(String),
+    ...{ name: expect.any(String), count: expect.any(String), tags: expect.any(String) },
     billing_mode: 'PAY_PER_REQUEST',
     hash_key: TABLE.key,
     attribute: [TABLE.key, partitionKey, sortKey].map((key) => ({ name: key, type: 'S' })),
@@ -35,80 +94,35 @@ test('its table has the keys, the index and the expiry that the code uses', () =
   });
 });
 
-test("its function and alias are the construct's", () => {
-  const { Runtime, Handler, MemorySize, Timeout } = cdk.get('FencePolicyFunction').Properties;
-  expect(resource.aws_lambda_function.policy[0]).toMatchObject({
-    ...{ runtime: Runtime, handler: Handler, memory_size: MemorySize, timeout: Timeout },
-    environment: [{ variables: { [envName('table')]: reference('aws_dynamodb_table.records.name') } }],
-  });
-  expect([resource.aws_lambda_alias.policy[0].name, cdk.all('Alias')[0].Properties.Name]).toEqual([ALIAS, ALIAS]);
-});
-
-test('it grants what the construct grants, and confines an instance in the same way', () => {
-  const { policy, worker } = data.aws_iam_policy_document;
-  const actionsOf = ([{ statement }]) => [...new Set(statement.flatMap(({ actions }) => actions))].sort();
-  const { Statement } = cdk.get('InstancePolicy').Properties.PolicyDocument;
-  expect(actionsOf(policy)).toEqual(actionsIn(cdk.statementsOf('FencePolicyRole')));
-  expect(actionsOf(worker)).toEqual(actionsIn(Statement));
-  expect(policy[0].statement.find(({ actions }) => actions.includes('dynamodb:Query')).resources).toEqual([
-    `${reference('aws_dynamodb_table.records.arn')}/index/${TABLE.index.name}`,
-  ]);
-  // The provider writes &{ } as a policy variable.
-  const ofModule = worker[0].statement
-    .filter(({ actions }) => actions.includes('dynamodb:PutItem'))
-    .map(({ condition }) =>
-      condition.map(({ test, variable, values }) => [test, variable, values.map((one) => one.replace('&{', '${'))]),
-    );
-  const ofConstruct = Statement.filter(({ Action }) => Action.includes('dynamodb:PutItem')).map(({ Condition }) =>
-    Object.entries(Condition).flatMap(([operator, keys]) =>
-      Object.entries(keys).map(([key, values]) => [operator, key, [values].flat()]),
-    ),
-  );
-  const inOrder = (statements) => statements.map((conditions) => conditions.sort()).sort();
-  expect(inOrder(ofModule)).toEqual(inOrder(ofConstruct));
-});
-
-test('its group names the alias first, after the permission exists, and goes before the fence does', () => {
+test('its group names the alias after the permission exists, and goes before the fence does', () => {
   const [group] = fleet.resource.aws_autoscaling_group.workers;
-  expect(group.termination_policies).toContain('? [module.fence.alias_arn,');
+  expect(group.termination_policies).toContain('? module.fence.termination_policies');
   expect(group.depends_on).toContain(reference('module.fence'));
-  expect(output.alias_arn[0].depends_on).toEqual([reference('aws_lambda_permission.auto_scaling')]);
+  for (const name of ['alias_arn', 'termination_policies'])
+    expect(output[name][0].depends_on).toEqual([reference('aws_lambda_permission.auto_scaling')]);
+  expect(resource.aws_lambda_alias.policy[0].name).toBe(ALIAS);
   expect(resource.aws_lambda_permission.auto_scaling[0].qualifier).toBe(reference('aws_lambda_alias.policy.name'));
 });
 
-test("its reconciler, hook and alarms are the construct's", () => {
-  const { Runtime, MemorySize, Timeout, Environment } = cdk.get('FenceReconcilerFunction').Properties;
-  const [reconciler] = resource.aws_lambda_function.reconciler;
-  expect(reconciler).toMatchObject({ runtime: Runtime, memory_size: MemorySize, timeout: Timeout });
-  expect(Object.keys(reconciler.environment[0].variables).sort()).toEqual(Object.keys(Environment.Variables).sort());
-  const granted = data.aws_iam_policy_document.reconciler[0].statement.flatMap(({ actions }) => actions);
-  expect(granted.sort()).toEqual(actionsIn(cdk.statementsOf('FenceReconcilerRole')));
-
-  const hook = cdk.get('FenceReconcilerHook').Properties;
-  const values = Object.assign({}, ...locals);
-  expect(values.hook_name).toBe(hook.LifecycleHookName);
+test('its group takes its hook and its retention from the module', () => {
   expect(fleet.resource.aws_autoscaling_lifecycle_hook.fence[0]).toMatchObject({
-    lifecycle_transition: hook.LifecycleTransition,
-    heartbeat_timeout: hook.HeartbeatTimeout,
-    default_result: hook.DefaultResult,
+    for_each: reference('module.fence.hooks'),
+    name: reference('each.key'),
+    lifecycle_transition: 'autoscaling:EC2_INSTANCE_TERMINATING',
+    heartbeat_timeout: reference('each.value.heartbeat_timeout'),
+    default_result: reference('each.value.default_result'),
   });
-  const { policy_slow, policy_failing } = resource.aws_cloudwatch_metric_alarm;
-  const watched = policy_failing[0].dynamic.metric_query[0].for_each;
-  expect([...Object.keys(values.alarms), policy_slow[0].metric_name, ...Object.keys(watched)].sort()).toEqual(
-    cdk
-      .all('Alarm')
-      .flatMap(
-        ({ Properties }) =>
-          Properties.MetricName ?? Properties.Metrics.flatMap(({ MetricStat }) => MetricStat?.Metric.MetricName ?? []),
-      )
-      .sort(),
-  );
+  expect(fleet.resource.aws_autoscaling_group.workers[0].instance_lifecycle_policy).toEqual([
+    { retention_triggers: [{ terminate_hook_abandon: reference('module.fence.terminate_hook_abandon') }] },
+  ]);
 });
 
-test('its group retains an instance whose hook times out', () => {
-  expect(fleet.resource.aws_autoscaling_group.workers[0].instance_lifecycle_policy).toEqual([
-    { retention_triggers: [{ terminate_hook_abandon: 'retain' }] },
-  ]);
+test('only the reconciler sizes the example and replaces its instances, so an apply undoes neither', () => {
+  const [group] = fleet.resource.aws_autoscaling_group.workers;
+  expect([group.desired_capacity, group.instance_refresh, fleet.resource.aws_autoscaling_policy]).toEqual(
+    Array(3).fill(undefined),
+  );
+  expect(Object.keys(fleet.module.fence[0])).toEqual(expect.arrayContaining(['scaling', 'replace_outdated']));
 });
 
 test.each([
@@ -127,7 +141,7 @@ test.each([
 });
 
 test('the files that it takes from the package are there', () => {
-  const paths = [...JSON.stringify([fleet, data]).matchAll(/var\.package}\/([\w./-]+)/g)].map(([, path]) => path);
+  const paths = [...JSON.stringify([fleet, data]).matchAll(/\.package}\/([\w./-]+)/g)].map(([, path]) => path);
   const scripts = [...readFileSync(join(FOLDER, 'user-data.sh.tftpl'), 'utf8').matchAll(/^bash (\S+)$/gm)];
   paths.push(...scripts.map(([, name]) => `dist/instance/${name}`));
   expect(paths).toHaveLength(6);

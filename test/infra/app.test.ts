@@ -11,46 +11,27 @@ import { newApp } from '../support/stacks.ts';
 
 const deployed = (context) => deploymentOf(chooseStack(newApp(context)));
 
-/** The size that the alarms and policies set after these minutes, each a count of [waiting, running] jobs. */
-function sizeAfter({ all, get }, minutes) {
-  const scaling = all('Alarm').filter(({ name }) => !name.startsWith('FenceAlarms'));
-  const sizes = scaling.flatMap(({ Properties: alarm }) => {
-    const [sum, ...parts] = alarm.Metrics;
-    const column = { ApproximateNumberOfMessagesVisible: 0, ApproximateNumberOfMessagesNotVisible: 1 };
-    const term = (id, minute) => minute[column[parts.find(({ Id }) => Id === id).MetricStat.Metric.MetricName]];
-    const values = minutes.map((minute) =>
-      sum.Expression.split(' + ').reduce((total, id) => total + term(id, minute), 0),
-    );
-    const breaches = {
-      GreaterThanOrEqualToThreshold: (n) => n >= alarm.Threshold,
-      LessThanThreshold: (n) => n < alarm.Threshold,
-    };
-    const recent = values.slice(-alarm.EvaluationPeriods);
-    if (recent.length < alarm.EvaluationPeriods || !recent.every(breaches[alarm.ComparisonOperator])) return [];
-    const { AdjustmentType, StepAdjustments } = get(alarm.AlarmActions[0]).Properties;
-    expect(AdjustmentType).toBe('ExactCapacity');
-    const over = values.at(-1) - alarm.Threshold;
-    return StepAdjustments.filter(
-      (step) =>
-        over >= (step.MetricIntervalLowerBound ?? -Infinity) && over < (step.MetricIntervalUpperBound ?? Infinity),
-    ).map((step) => step.ScalingAdjustment);
-  });
-  expect(sizes.length).toBeLessThan(2);
-  return sizes[0] ?? 'unchanged';
-}
+const settingsIn = ({ get }) => get('FenceReconcilerFunction').Properties.Environment.Variables;
 
 describe('the fleet', () => {
   const fleet = deployed();
   const { get, all, needs } = fleet;
 
-  test('starts from zero on one message, counts running jobs, and returns to zero', () => {
-    expect(get('WorkersASG').Properties).toMatchObject({ MinSize: '0', MaxSize: '2' });
-    expect(sizeAfter(fleet, [[1, 0]])).toBe(1);
-    expect(sizeAfter(fleet, Array(200).fill([0, 1]))).toBe(1);
-    expect(sizeAfter(fleet, [[1, 1]])).toBe(2);
-    expect(sizeAfter(fleet, [[500, 2]])).toBe(2);
-    expect(sizeAfter(fleet, [[0, 1], ...Array(4).fill([0, 0])])).toBe('unchanged');
-    expect(sizeAfter(fleet, Array(5).fill([0, 0]))).toBe(0);
+  test('sizes itself from zero, and replaces outdated instances, with no scaling policy', () => {
+    const { Properties } = get('WorkersASG');
+    expect([Properties.MinSize, Properties.MaxSize, Properties.DesiredCapacity]).toEqual(['0', '2', undefined]);
+    expect(settingsIn(fleet)).toMatchObject({ IDLEFENCE_TARGET_WAIT: '300s', IDLEFENCE_REPLACE_OUTDATED: '25%' });
+    expect(all('ScalingPolicy')).toEqual([]);
+  });
+
+  test('takes another target wait and surge, and keeps its group and its table when they are off', () => {
+    expect(settingsIn(deployed({ targetWait: '30s', replaceOutdated: '3' }))).toMatchObject({
+      IDLEFENCE_TARGET_WAIT: '30s',
+      IDLEFENCE_REPLACE_OUTDATED: '3',
+    });
+    const off = deployed({ targetWait: 'off', replaceOutdated: 'off' });
+    expect(Object.keys(settingsIn(off)).join()).not.toMatch(/TARGET_WAIT|REPLACE_OUTDATED/);
+    for (const name of ['WorkersASG', 'FenceTable', 'LaunchTemplate']) expect(off.get(name)).toEqual(get(name));
   });
 
   test('requires IMDSv2, lets nothing in, and has a route but no NAT gateway', () => {
@@ -97,9 +78,9 @@ describe('the fleet', () => {
   });
 
   test('takes an x64 type and a larger size', () => {
-    const large = deployed({ instanceType: 'm7i.large', maxCapacity: '20' });
+    const large = deployed({ instanceType: 'm7i.large', maxCapacity: '200' });
     expect(large.get('LaunchTemplate').Properties.LaunchTemplateData.ImageId).toMatch(/al2023.*x8664/);
-    expect([7, 20, 21].map((jobs) => sizeAfter(large, [[jobs, 0]]))).toEqual([7, 20, 20]);
+    expect(large.get('WorkersASG').Properties.MaxSize).toBe('200');
   });
 });
 
@@ -172,8 +153,11 @@ test.each([
   [{ group: 'a', maxCapacity: '3' }, /does not go with -c group/],
   [{ group: 'a', queueArn: 'https://sqs.us-east-1.amazonaws.com/123456789012/jobs' }, /must be a queue's ARN/],
   [{ group: 'a', queueKeyArn: 'arn:aws:kms:us-east-1:123456789012:key/1' }, /needs -c queueArn/],
-  [{ maxCapacity: '21' }, /from 1 to 20/],
-  [{ maxCapacity: 'many' }, /from 1 to 20/],
+  [{ maxCapacity: '0' }, /of 1 or more/],
+  [{ maxCapacity: 'many' }, /of 1 or more/],
+  [{ targetWait: '30' }, /-c targetWait must be a number with a unit/],
+  [{ group: 'a', targetWait: '30s' }, /-c targetWait needs -c queueArn/],
+  [{ replaceOutdated: 'true' }, /-c replaceOutdated must be a count such as 3/],
   [{ keep: 'warm-cache' }, /-c keep must be JSON such as '\[\["labelled"/],
   [{ group: 'a', prefer: '[["oldest"]]' }, /-c prefer .*"oldestInstance" \| "newestInstance"/],
   [{ keep: '[["minimumAge","10"]]' }, /-c keep .*a number with a unit/],

@@ -30,6 +30,7 @@ const ownGroup = (name, role = 'Fence/Reconciler/Role') => [
 const FLEET = [
   ...CONTROL_PLANE,
   ownGroup('<WorkersASG15B3D7F9>'),
+  ['Fence/Scaling/Ticks', 'SQS3', 'A tick is worthless after a minute, and every pass sends new ones.'],
   ['Fence/Drain/Function', 'L1', RUNTIME],
   ['Fence/Drain/Role', 'IAM5[Resource::*]', 'DescribeAutoScalingGroups cannot be confined to a resource.'],
   ...['Fence/Drain/Role', 'Fence/Deployment/Role'].map((role) => [

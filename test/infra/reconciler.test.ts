@@ -9,6 +9,7 @@ import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { dynamoStore } from '../../lib/aws/dynamo-store.ts';
 import { ec2 } from '../../lib/aws/ec2.ts';
 import { systemRuntime } from '../../lib/aws/runtime.ts';
+import { scalingQueues } from '../../lib/aws/scaling-queues.ts';
 import { accountOf, FLEET_METRICS } from '../../lib/core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { reconcile } from '../../lib/reconciler/pass.ts';
@@ -90,7 +91,7 @@ test('retaining sets both the hook and the group, and every alarm takes the acti
   expect(deployment.get('WorkersASG').Properties.InstanceLifecyclePolicy).toEqual({
     RetentionTriggers: { TerminateHookAbandon: 'retain' },
   });
-  expect(deployment.all('Alarm').map(({ Properties }) => Properties.AlarmActions)).toEqual(Array(13).fill(['Pager']));
+  expect(deployment.all('Alarm').map(({ Properties }) => Properties.AlarmActions)).toEqual(Array(14).fill(['Pager']));
   expect(deployment.get('FenceAlarmsGuardsMissing').Properties.TreatMissingData).toBe('breaching');
 });
 
@@ -145,10 +146,16 @@ test('the reconciler may make each of its calls, and publishes what the alarms w
   const scene = await newScene();
   const fence = {
     centralProtection: true,
+    scaling: { targetWait: Duration.seconds(30) },
     giveUpAfter: Duration.minutes(10),
     terminationHook: { retainOnAbandon: true },
   };
-  const deployment = deploymentOf(userStack({ fence }).stack, { ...NAMES, FenceTable: scene.table });
+  const deployment = deploymentOf(userStack({ fence }).stack, {
+    ...NAMES,
+    FenceTable: scene.table,
+    Jobs: scene.queueUrl,
+    FenceScalingTicks: (await newScene()).queueUrl,
+  });
   const statements = deployment.statementsOf('FenceReconcilerRole');
   const iam = gate(statements);
   iam.guard(scene.proxies);
@@ -168,7 +175,7 @@ test('the reconciler may make each of its calls, and publishes what the alarms w
   aws.actions.DescribeLaunchConfigurations = () => ({});
   const groupArn = group.sampleEvent('SCALE_IN', 0).AutoScalingGroupARN;
   for (const name of Object.keys(aws.actions)) {
-    const action = `${name === 'DescribeInstances' ? 'ec2' : 'autoscaling'}:${name}`;
+    const action = `${/^Describe(Instances|LaunchTemplates)$/.test(name) ? 'ec2' : 'autoscaling'}:${name}`;
     aws.on[name] = (act) => {
       if (!iam.passes(name, { action, resource: name.startsWith('Describe') ? '*' : groupArn }))
         throw refusal('AccessDenied', action);
@@ -188,12 +195,21 @@ test('the reconciler may make each of its calls, and publishes what the alarms w
     store: dynamoStore({ table: scene.table, timeoutMs: 30_000, client: { endpoint: scene.proxies.dynamodb.url } }),
     autoScaling: autoScaling({ endpoint: aws.url }),
     ec2: ec2({ endpoint: aws.url }),
+    queues: scalingQueues({ endpoint: scene.proxies.sqs.url }),
+    lastRead: {},
     log() {},
     publish: (_, counts) => Object.assign(published, counts),
   };
   for (const _ of [1, 2]) await reconcile({}, settingsIn(deployment), services);
+  for (const body of 'abcdef') await scene.send(body);
+  await reconcile({}, settingsIn(deployment), services);
   // The model has launch templates only.
   await services.autoScaling.configurationDates(['old']);
+  // A roll-out makes these calls, which takes more time than this model has.
+  const [{ id: old }] = group.attach([{ zone: 'a' }]);
+  await services.autoScaling.enterStandby(GROUP, [old]);
+  await services.autoScaling.exitStandby(GROUP, [old]);
+  await services.ec2.templateVersions(['lt-simulated']);
 
   expect(iam.denied()).toEqual([]);
   const unused = actionsIn(statements).filter((action) => !iam.asked.some((asked) => asked.action === action));
@@ -204,8 +220,12 @@ test('the reconciler may make each of its calls, and publishes what the alarms w
     expect.arrayContaining(
       deployment
         .all('Alarm')
-        .filter(({ name }) => !/Policy|Refresh/.test(name))
-        .map(({ Properties }) => Properties.MetricName),
+        .filter(({ name }) => !/Policy|Refresh|Rollout/.test(name))
+        .flatMap(
+          ({ Properties }) =>
+            Properties.MetricName ??
+            Properties.Metrics.flatMap(({ MetricStat }) => MetricStat?.Metric.MetricName ?? []),
+        ),
     ),
   );
 });

@@ -9,7 +9,7 @@ import { isHeld } from '../../lib/fence/record.ts';
 import { loopbackEnvironment, loopbackSettings } from '../../lib/local/environment.ts';
 import { runSmoke } from '../smoke/scenario.ts';
 import { smokeStack } from '../smoke/stack.ts';
-import { CHANGED_WORKER, ORIGINAL, WITHOUT_POLICY } from '../smoke/variant.ts';
+import { CHANGED_WORKER, ORIGINAL, SIZED_BY_HAND, WITHOUT_POLICY } from '../smoke/variant.ts';
 import { useCloud } from '../support/cloud.ts';
 import { deploymentOf } from '../support/deployment.ts';
 import { gate } from '../support/iam.ts';
@@ -21,7 +21,7 @@ import { newApp, scratch } from '../support/stacks.ts';
 
 const newScene = useCloud();
 const stacks = new Map(
-  [ORIGINAL, CHANGED_WORKER, WITHOUT_POLICY].map((variant, index) => {
+  [ORIGINAL, CHANGED_WORKER, WITHOUT_POLICY, SIZED_BY_HAND].map((variant, index) => {
     const files = join(scratch, `job-${index}`);
     return [variant, { files, stack: smokeStack(newApp(), 'smoke', files, variant) }];
   }),
@@ -71,13 +71,18 @@ async function smoke(fault) {
     group.Instances = group.Instances.filter(({ InstanceId }) => InstanceId !== id);
     workers.get(id).kill('SIGTERM');
   }
-  function startHook(id) {
-    group.Instances = group.Instances.map((one) => (one.InstanceId === id ? memberOf(id, 'Terminating:Wait') : one));
-  }
+  const moveTo = (state) => (id) => {
+    group.Instances = group.Instances.map((one) => (one.InstanceId === id ? memberOf(id, state) : one));
+  };
+  const startHook = moveTo('Terminating:Wait');
+  const reconcilerHas = (name) => name in deployment.get('FenceReconcilerFunction').Properties.Environment.Variables;
+  let scales = false;
 
   async function step() {
     const { visible, hidden } = await scene.messages();
-    if (!group.SuspendedProcesses?.length) group.DesiredCapacity = Math.min(visible + hidden, group.MaxSize);
+    const needed = Math.max(0, visible + hidden - idsIn('Standby').length);
+    if (scales) group.DesiredCapacity = Math.min(needed, group.MaxSize);
+    for (const id of idsIn('Standby')) if (fault === 'roll-out kills' || !(await isBusy(id))) terminate(id);
     for (const id of idsIn('Terminating:Wait')) if (fault === 'hook ignored' || !(await isBusy(id))) terminate(id);
     const instances = idsIn('InService').map((id) => ({ id }));
     const surplus = instances.length - group.DesiredCapacity;
@@ -97,10 +102,12 @@ async function smoke(fault) {
       throw new Error('cdk deploy failed.');
     }
     deployment = deploymentOf(stacks.get(variant).stack, names);
+    scales = reconcilerHas('IDLEFENCE_TARGET_WAIT');
     if (!(isUpdate && fault === 'old worker launched')) ({ files } = stacks.get(variant));
     if (!(isUpdate && fault === 'policy left on'))
       group.TerminationPolicies = deployment.get('WorkersASG').Properties.TerminationPolicies;
     if (isUpdate && fault === 'update replaces instances') idsIn('InService').forEach(startHook);
+    if (isUpdate && reconcilerHas('IDLEFENCE_REPLACE_OUTDATED')) idsIn('InService').forEach(moveTo('Standby'));
     return deployment.outputs();
   }
 
@@ -149,6 +156,8 @@ test('the smoke test passes on a fleet that works', async () => {
   expect(lines).toEqual(
     expect.arrayContaining([
       'ok: the new instance has the changed worker',
+      'ok: the old instance is terminated',
+      'ok: the group returns to zero by itself',
       'ok: a scale-in takes the idle instance',
       'ok: the hook waits for the job',
       'ok: an update puts the policy back',
@@ -161,11 +170,12 @@ test('the smoke test passes on a fleet that works', async () => {
 
 test.each([
   ['open table', "FAILED: For an instance, reading another instance's record was allowed, not denied."],
-  ['policy ignored', 'FAILED: i-1 was terminated under its job.'],
+  ['policy ignored', expect.stringMatching(/FAILED: i-[34] was terminated under its job/)],
+  ['roll-out kills', 'FAILED: i-1 was terminated under its job.'],
   ['update replaces instances', 'FAILED: i-1 was terminated under its job.'],
   ['old worker launched', 'FAILED: i-2 was launched after the update, and has the original worker.'],
   ['policy left on', 'FAILED: The group still has the policy that the update turned off.'],
-  ['hook ignored', 'FAILED: The hook let i-3 be terminated under its job.'],
+  ['hook ignored', expect.stringMatching(/FAILED: The hook let i-[34] be terminated under its job/)],
   ['update interrupted', 'FAILED: cdk deploy failed.'],
 ])('the smoke test fails on the fault "%s", and still destroys the stack', async (fault, line) => {
   const { passed, lines } = await smoke(fault);

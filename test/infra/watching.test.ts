@@ -1,10 +1,10 @@
 import { UpdatePolicy } from 'aws-cdk-lib/aws-autoscaling';
 import { expect, test } from 'vitest';
 import { chooseStack } from '../../infra/app/choose-stack.ts';
-import { FLEET_METRICS, METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
+import { FLEET_METRICS, METRICS, ROLLOUT_METRICS, SCALING_METRICS, SHADOW_METRICS } from '../../lib/core/names.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
 import { deploymentOf } from '../support/deployment.ts';
-import { actionsIn } from '../support/iam.ts';
+import { actionsIn, arnIn } from '../support/iam.ts';
 import { newApp, userStack } from '../support/stacks.ts';
 
 const TOPIC = 'arn:aws:sns:us-east-1:123456789012:pager';
@@ -13,10 +13,12 @@ const metricsIn = (deployment) => widgetsIn(deployment).flatMap(({ properties })
 const existing = (context) => deploymentOf(chooseStack(newApp({ group: 'workers', ...context })));
 
 test('the dashboard shows every alarm and every metric, of this group, and the topic hears of each alarm', () => {
-  const deployment = existing({ alarmTopicArn: TOPIC });
+  const deployment = existing({ alarmTopicArn: TOPIC, queueArn: arnIn('sqs', 'jobs'), targetWait: '30s' });
   const { namespace, service, groupDimension, ...ofPolicy } = METRICS;
   const ours = metricsIn(deployment).filter(([space]) => space === namespace);
-  expect(new Set(ours.map(([, name]) => name))).toEqual(new Set([ofPolicy, FLEET_METRICS].flatMap(Object.values)));
+  expect(new Set(ours.map(([, name]) => name))).toEqual(
+    new Set([ofPolicy, FLEET_METRICS, SCALING_METRICS, ROLLOUT_METRICS].flatMap(Object.values)),
+  );
   for (const metric of ours) expect(metric.slice(2, 6)).toEqual([groupDimension, 'workers', 'service', service]);
   const alarms = deployment.all('Alarm');
   expect(widgetsIn(deployment)[0].properties.alarms).toHaveLength(alarms.length);

@@ -1,9 +1,8 @@
 // `npm run test:package`: installs the package outside the checkout, as its users do. It needs the npm registry.
 import { execFile, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { cpSync, existsSync, globSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { cpSync, globSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
-import { pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import manifest from '../../package.json' with { type: 'json' };
 import { invoke } from '../support/cli.ts';
@@ -11,6 +10,7 @@ import { useCloud } from '../support/cloud.ts';
 import { ROOT, scratchFolder, startLambda, untilSound, watch } from '../support/processes.ts';
 import { eventOf } from '../support/records.ts';
 import { DROP } from '../support/small-comparison.ts';
+import { gitUrl } from './git-url.ts';
 
 const scene = useCloud();
 const scratch = scratchFolder(afterAll);
@@ -44,27 +44,13 @@ async function install(folder, packages, env) {
   await run(folder, ['npm', 'install', ...flags, ...packages, pinned('@types/node')], env);
 }
 
-/** The working tree, uncommitted changes included, as a repository with nothing built or installed. */
-async function gitUrl() {
-  const repository = join(scratch, 'repository');
-  const files = await run(ROOT, ['git', 'ls-files', '-z', '--cached', '--others', '--exclude-standard']);
-  for (const file of files.split('\0')) {
-    if (file && existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(repository, file));
-  }
-  const git = ['git', '-c', 'user.name=test', '-c', 'user.email=test@localhost', '-c', 'commit.gpgsign=false'];
-  for (const args of [['init'], ['add', '.'], ['commit', '--quiet', '--no-verify', '-m', 'All']]) {
-    await run(repository, [...git, ...args]);
-  }
-  return `git+${pathToFileURL(repository)}`;
-}
-
 beforeAll(async () => {
   const [{ filename }] = JSON.parse(await run(ROOT, ['npm', 'pack', '--json', '--pack-destination', scratch]));
   // The build from git has only the Node that npm was started with, however old.
   const ownNode = { PATH: [dirname(process.env.npm_node_execpath ?? process.execPath), PATH].join(delimiter) };
   await Promise.all([
     install(worker, [join(scratch, filename)]),
-    install(app, [await gitUrl(), pinned('aws-cdk-lib'), pinned('constructs')], ownNode),
+    install(app, [`git+${gitUrl(join(scratch, 'repository'))}`, pinned('aws-cdk-lib'), pinned('constructs')], ownNode),
   ]);
   cpSync(join(import.meta.dirname, 'user', 'worker.mts'), join(worker, 'worker.mts'));
   for (const name of ['app.mts', 'app.cts']) cpSync(join(import.meta.dirname, 'user', 'app.ts'), join(app, name));

@@ -14,6 +14,8 @@ export interface GroupView {
   readonly instances: readonly string[];
   /** The ids of those that wait on the termination hook. */
   readonly waiting: readonly string[];
+  /** The ids of those on standby, where a roll-out puts an old instance until its jobs have ended. */
+  readonly retired: readonly string[];
 }
 
 /** A deployed smoke stack, seen through the SDK. */
@@ -56,7 +58,8 @@ export class Fleet {
   async look(): Promise<GroupView> {
     const { closed = true, instances = [] } = (await this.#groups.describe(this.#outputs.GroupName)) ?? {};
     const idsOf = (wanted: typeof isWaiting): string[] => instances.filter(wanted).map(({ id }) => id);
-    return { closed, instances: idsOf(needsTerminating), waiting: idsOf(isWaiting) };
+    const retired = idsOf(({ phase }) => phase === 'standby');
+    return { closed, instances: idsOf(needsTerminating), waiting: idsOf(isWaiting), retired };
   }
 
   async asksPolicy(): Promise<boolean> {
@@ -66,10 +69,5 @@ export class Fleet {
 
   async resize(DesiredCapacity: number): Promise<void> {
     await this.#scaling.setDesiredCapacity({ AutoScalingGroupName: this.#outputs.GroupName, DesiredCapacity });
-  }
-
-  async followBacklog(on: boolean): Promise<void> {
-    const input = { AutoScalingGroupName: this.#outputs.GroupName, ScalingProcesses: ['AlarmNotification'] };
-    await (on ? this.#scaling.resumeProcesses(input) : this.#scaling.suspendProcesses(input));
   }
 }

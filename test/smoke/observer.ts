@@ -11,7 +11,7 @@ export interface Pace {
   readonly signal: AbortSignal;
 }
 
-/** SQS's first metrics alone can take 15 minutes. */
+/** A roll-out has to notice the change, launch an instance and wait for its worker. */
 const PATIENCE_MS = 30 * MINUTE;
 
 /** Waits for what should happen to a fleet, says when it has, and throws when something else does. */

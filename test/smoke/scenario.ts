@@ -4,7 +4,7 @@ import { MINUTE } from '../../lib/core/timing.ts';
 import { Fleet, type Outputs } from './fleet.ts';
 import { Observer, type Pace } from './observer.ts';
 import { EXPECTED_ACCESS, type Report } from './report.ts';
-import { CHANGED_WORKER, ORIGINAL, type Variant, WITHOUT_POLICY } from './variant.ts';
+import { CHANGED_WORKER, ORIGINAL, SIZED_BY_HAND, type Variant, WITHOUT_POLICY } from './variant.ts';
 
 export interface Smoke extends Pace {
   /** Creates the stack, or updates it. */
@@ -29,23 +29,28 @@ function checkAccess({ say }: Run, { access }: Report): void {
   }
 }
 
-/** Leaves the group with an idle instance beside the busy one, and no longer following the backlog. */
-async function changeWorker({ fleet, observer, deploy, say }: Run, busy: Report): Promise<void> {
+async function rollOut({ fleet, observer, deploy, say }: Run, busy: Report): Promise<void> {
   await deploy(CHANGED_WORKER);
-  await observer.beside(busy);
-  say('ok: deploying a changed worker leaves the busy instance running');
-
-  await fleet.followBacklog(false);
-  await fleet.resize(2);
+  await observer.until('deploying a changed worker retires the busy instance, and leaves it running', async () =>
+    (await observer.beside(busy)).retired.includes(busy.instanceId),
+  );
   const job = await observer.starts('second', 'a second instance takes a job');
   if (job.workerVersion !== CHANGED_WORKER.workerVersion) {
     throw new Error(`${job.instanceId} was launched after the update, and has the ${job.workerVersion} worker.`);
   }
   say('ok: the new instance has the changed worker');
+  await observer.finishes(busy);
+  await observer.until('the old instance is terminated', async () => (await observer.beside(job)).retired.length === 0);
   await observer.finishes(job);
+  await observer.until('the group returns to zero by itself', async () => (await fleet.look()).instances.length === 0);
 }
 
-async function scaleIn({ fleet, observer, holdMs }: Run, busy: Report): Promise<void> {
+/** The scaler never asks for less than the running jobs need, so this turns it off. It leaves one busy instance. */
+async function scaleIn({ fleet, observer, deploy, holdMs }: Run): Promise<Report> {
+  await deploy(SIZED_BY_HAND);
+  await fleet.resize(2);
+  const busy = await observer.starts('third', 'a job starts with scaling turned off');
+  await observer.finishes(await observer.starts('fourth', 'the other instance takes a job'));
   await fleet.resize(1);
   await observer.until(
     'a scale-in takes the idle instance',
@@ -54,14 +59,11 @@ async function scaleIn({ fleet, observer, holdMs }: Run, busy: Report): Promise<
   await fleet.resize(0);
   await observer.lasts('the busy instance outlasts a desired capacity of 0', holdMs, () => observer.beside(busy));
   await fleet.resize(1);
-  await fleet.followBacklog(true);
-  await observer.finishes(busy);
-  await observer.until('the group returns to zero by itself', async () => (await fleet.look()).instances.length === 0);
+  return busy;
 }
 
 /** With no policy, Auto Scaling chooses the busy instance, and only the hook stands between it and the job. */
-async function turnPolicyOff({ fleet, observer, deploy, say, holdMs }: Run): Promise<void> {
-  const job = await observer.starts('third', 'a job starts before the policy is turned off');
+async function turnPolicyOff({ fleet, observer, deploy, say, holdMs }: Run, job: Report): Promise<void> {
   await deploy(WITHOUT_POLICY);
   await observer.beside(job);
   if (await fleet.asksPolicy()) throw new Error('The group still has the policy that the update turned off.');
@@ -73,13 +75,11 @@ async function turnPolicyOff({ fleet, observer, deploy, say, holdMs }: Run): Pro
     if (instances.includes(job.instanceId)) return false;
     throw new Error(`The hook let ${job.instanceId} be terminated under its job.`);
   }
-  await fleet.followBacklog(false);
   await fleet.resize(0);
   await observer.until('a scale-in now chooses the busy instance, which waits on the hook', waitsOnHook);
   await observer.lasts('the hook waits for the job', Math.min(holdMs, LONGEST_LATER_HOLD_MS), waitsOnHook);
   await observer.finishes(job);
   await observer.until('the reconciler lets the instance go', async () => (await fleet.look()).waiting.length === 0);
-  await fleet.followBacklog(true);
 
   await deploy(CHANGED_WORKER);
   if (!(await fleet.asksPolicy())) throw new Error('The group lacks the policy that the update turned on.');
@@ -122,9 +122,8 @@ export async function runSmoke(smoke: Smoke): Promise<boolean> {
     const run = { ...smoke, fleet, observer };
     const first = await observer.starts('first', 'one message starts an instance from zero');
     checkAccess(run, first);
-    await changeWorker(run, first);
-    await scaleIn(run, first);
-    await turnPolicyOff(run);
+    await rollOut(run, first);
+    await turnPolicyOff(run, await scaleIn(run));
     await deleteUnderJob(run, () => void destroy());
   } catch (error) {
     if (!failed.signal.aborted) fail(error);

@@ -13,6 +13,7 @@ export function smokeStack(app: App, name: string, files: string, variant: Varia
   writeFileSync(join(files, 'version'), variant.workerVersion);
   return new FleetStack(app, name, {
     terminationPolicy: variant.terminationPolicy,
+    ...(!variant.automatic && { targetWait: false, replaceOutdated: false }),
     worker(stack, role) {
       const reports = new Queue(stack, 'Reports');
       const endings = new Queue(stack, 'Endings');

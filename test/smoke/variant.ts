@@ -3,8 +3,11 @@ export interface Variant {
   /** It is in the worker's files, and each job reports it. */
   readonly workerVersion: string;
   readonly terminationPolicy: boolean;
+  /** Whether `scaling` and `replaceOutdated` are on. Without them the test sets the group's size itself. */
+  readonly automatic: boolean;
 }
 
-export const ORIGINAL: Variant = { workerVersion: 'original', terminationPolicy: true };
+export const ORIGINAL: Variant = { workerVersion: 'original', terminationPolicy: true, automatic: true };
 export const CHANGED_WORKER: Variant = { ...ORIGINAL, workerVersion: 'changed' };
-export const WITHOUT_POLICY: Variant = { ...CHANGED_WORKER, terminationPolicy: false };
+export const SIZED_BY_HAND: Variant = { ...CHANGED_WORKER, automatic: false };
+export const WITHOUT_POLICY: Variant = { ...SIZED_BY_HAND, terminationPolicy: false };

@@ -9,18 +9,31 @@ variable "name" {
 }
 
 variable "package" {
-  description = "The folder of the npm package idlefence, or of a checkout after `npm run build`."
+  description = "A built idlefence to deploy, such as node_modules/idlefence. By default, the one that this module is part of."
   type        = string
+  default     = null
 
   validation {
-    condition     = fileexists("${var.package}/dist/lambda/termination-policy/index.mjs")
+    condition     = var.package == null ? true : fileexists("${var.package}/dist/lambda/termination-policy/index.mjs")
     error_message = "This folder has no built idlefence. Run `npm run build` there, or give node_modules/idlefence."
   }
 }
 
 variable "queue_arn" {
-  description = "The queue that the workers take jobs from. A KMS key of your own needs a grant from you."
+  description = "The queue that the workers take jobs from. Without one, they are granted their records only."
   type        = string
+  default     = null
+
+  validation {
+    condition     = var.queue_arn == null || can(regex("^arn:[\\w-]+:sqs:[\\w-]+:\\d{12}:[\\w-]{1,80}(\\.fifo)?$", var.queue_arn))
+    error_message = "Give the ARN of a queue, and not its URL or its name."
+  }
+}
+
+variable "queue_kms_key_arn" {
+  description = "The KMS key of your own that the queue is encrypted with."
+  type        = string
+  default     = null
 }
 
 variable "service_linked_role_arn" {
@@ -55,17 +68,6 @@ variable "give_up_after" {
   description = "An instance with no job is replaced once its worker has been silent this long: 10m to 6d, or never."
   type        = string
   default     = "30m"
-
-  validation {
-    condition = var.give_up_after == "never" || try(
-      [
-        for minutes in [regex("^(\\d+)[mhd]$", var.give_up_after)[0] * { m = 1, h = 60, d = 1440 }[substr(var.give_up_after, -1, 1)]] :
-        minutes >= 10 && minutes <= 6 * 1440
-      ][0],
-      false,
-    )
-    error_message = "Give whole minutes, hours or days, from 10m to 6d, or never."
-  }
 }
 
 variable "worker_installed" {
@@ -78,4 +80,114 @@ variable "keep_retained" {
   description = "Whether a termination hook of your own is meant to retain instances. The reconciler then terminates none of them."
   type        = bool
   default     = false
+}
+
+variable "scaling" {
+  description = "Sizes the fleet so that jobs wait this long on average, from 1s to 12h. Give the group no desired_capacity and no scaling policy."
+  type        = object({ target_wait = string })
+  default     = null
+}
+
+variable "replace_outdated" {
+  description = "Replaces the instances whenever the launch template changes. {} turns it on. Give the group no instance_refresh."
+  type        = object({ surge = optional(string, "25%") })
+  default     = null
+
+  validation {
+    condition     = var.replace_outdated == null || can(regex("^([1-9]\\d{0,5}|([1-9]\\d?|100)%)$", var.replace_outdated.surge))
+    error_message = "The surge must be a count such as 3, or a percentage from 1% to 100%."
+  }
+}
+
+variable "shadow" {
+  description = "For a first roll-out: turns every safeguard off, and counts the jobs that terminations kill."
+  type        = bool
+  default     = false
+}
+
+variable "termination_policy" {
+  description = "A group can have only one Lambda termination policy. false leaves that place free for another."
+  type        = bool
+  default     = true
+}
+
+variable "termination_hook" {
+  description = "Whether the group has the lifecycle hook that lets jobs finish when the policy is not asked."
+  type        = bool
+  default     = true
+}
+
+variable "hook_timeout_seconds" {
+  description = "How long an instance waits on the hook with no word from the reconciler."
+  type        = number
+  default     = 1800
+
+  validation {
+    condition     = var.hook_timeout_seconds >= 300 && var.hook_timeout_seconds <= 7200 && var.hook_timeout_seconds % 1 == 0
+    error_message = "The timeout must be whole seconds, from 300 to 7200."
+  }
+}
+
+variable "retain_on_abandon" {
+  description = "Whether an instance whose hook times out keeps running. The reconciler terminates it once it is free."
+  type        = bool
+  default     = true
+}
+
+variable "central_protection" {
+  description = "Protects every instance from scale-in until the reconciler has claimed it."
+  type        = bool
+  default     = false
+}
+
+variable "record_access" {
+  description = "Which records a worker may touch: its own, or any-instance for task roles, assumed roles and access keys."
+  type        = string
+  default     = "own"
+
+  validation {
+    condition     = contains(["own", "any-instance"], var.record_access)
+    error_message = "Give own or any-instance."
+  }
+}
+
+variable "table" {
+  description = "Another fence's table, or one from `idlefence create-table`. By default the module makes one."
+  type        = object({ name = string, kms_key_arn = optional(string) })
+  default     = null
+}
+
+variable "architecture" {
+  description = "The architecture of the functions."
+  type        = string
+  default     = "x86_64"
+
+  validation {
+    condition     = contains(["x86_64", "arm64"], var.architecture)
+    error_message = "Give x86_64 or arm64."
+  }
+}
+
+variable "log_retention_days" {
+  description = "How long the functions' logs are kept."
+  type        = number
+  default     = 30
+}
+
+variable "alarm_topic_arn" {
+  description = "An SNS topic that is notified when an alarm is raised, and when it is over."
+  type        = string
+  default     = null
+}
+
+variable "dashboard" {
+  description = "Whether to add a CloudWatch dashboard of the fleet, the policy and the alarms."
+  type        = bool
+  default     = true
+}
+
+variable "tags" {
+  description = "The tags of every resource that can have any."
+  type        = map(string)
+  default     = {}
 }
