@@ -33,6 +33,9 @@ export interface HandlerOptions extends PolicyOptions {
   readonly table?: string;
 }
 
+const AT_RISK =
+  '. The instance refresh may fail at its one-hour limit, which `idlefence replace --outdated` does not have.';
+
 // These stand in for middy's own types, which import an optional package and so do not compile with skipLibCheck off.
 
 /** What middy hands to a middleware. */
@@ -97,7 +100,7 @@ export function createHandler({ table, ...options }: HandlerOptions = {}): Polic
     telemetry.log({
       level: fault ? 'error' : refreshAtRisk || (inDoubt > 0 && returned < wanted) ? 'warn' : 'info',
       event: 'policy-call',
-      message: `Returned ${returned} of ${wanted} wanted${fault ? `: ${fault.reason}` : ''}`,
+      message: `Returned ${returned} of ${wanted} wanted${fault ? `: ${fault.reason}` : ''}${refreshAtRisk ? AT_RISK : ''}`,
       requestId: context?.awsRequestId,
       group,
       ...summary,

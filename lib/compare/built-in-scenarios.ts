@@ -28,6 +28,13 @@ export const BUILT_IN_SCENARIOS: Readonly<Record<string, ScenarioFile>> = {
     refresh: {},
     duration: '12h',
   },
+  'rollout-12': {
+    instances: 12,
+    slots: 4,
+    jobs: { length: '3h', busySlots: 38 },
+    rollout: { surge: '100%' },
+    duration: '12h',
+  },
 };
 
 const NAMES = Object.keys(BUILT_IN_SCENARIOS);

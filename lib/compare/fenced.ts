@@ -1,6 +1,7 @@
 // idlefence as a strategy: the shipped policy, worker and reconciler, with their default settings.
 import type { AutoScalingScaleInEvent, AutoScalingScaleInResult } from 'aws-lambda';
 import { SCALING_METRICS } from '../core/names.ts';
+import type { Surge } from '../core/surge.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
 import type { Store } from '../fence/ports.ts';
 import { isInstanceKey } from '../fence/record.ts';
@@ -11,7 +12,6 @@ import { SimulatedReconciler } from '../sim/reconciler.ts';
 import { wired } from '../sim/wire.ts';
 import { simulatedSettings } from '../sim/worker.ts';
 import type { Network } from './network.ts';
-import type { Scaling } from './scenario.ts';
 import type { Strategy, StrategyContext } from './strategy.ts';
 
 /**
@@ -44,12 +44,15 @@ function billedStore(network: Network): Store {
 /** Lambda's event source mapping keeps up to five long polls open on the queue of ticks. */
 const OPEN_POLLS = { count: 5, eachMs: 20 * SECOND };
 
-/** The reconciler as the construct deploys it with `scaling`. Each call is billed for as long as it runs. */
+/** The reconciler as the construct deploys it with `scaling` or `replaceOutdated`. Each call is billed for as long as it runs. */
 class BilledReconciler extends SimulatedReconciler {
   readonly #network: Network;
 
-  constructor({ runtime, network, queue, group }: StrategyContext, store: Store, { targetWaitMs, min, max }: Scaling) {
-    super({ group: group(), store, time: runtime, queue }, { targetWait: `${targetWaitMs}ms` });
+  constructor({ runtime, network, queue, group, scaling, rollout, rules }: StrategyContext, store: Store) {
+    const targetWait = scaling && (`${scaling.targetWaitMs}ms` as const);
+    const replaceOutdated = rollout?.surge as Surge | undefined;
+    super({ group: group(), store, time: runtime, queue }, { targetWait, replaceOutdated, policy: rules });
+    const { min = 0, max = Number.POSITIVE_INFINITY } = scaling ?? {};
     this.#network = network;
     const { autoScaling, ec2, queues } = this.services;
     // The scenario's bounds are the group's minimum and maximum size.
@@ -68,7 +71,7 @@ class BilledReconciler extends SimulatedReconciler {
       network.charge('metricHour', (Object.keys(SCALING_METRICS).length * OPEN_POLLS.eachMs) / HOUR);
       runtime.clock.after(OPEN_POLLS.eachMs, chargeStanding);
     }
-    chargeStanding();
+    if (scaling) chargeStanding();
   }
 
   override invoke(event?: unknown): Promise<void> {
@@ -84,7 +87,7 @@ class BilledReconciler extends SimulatedReconciler {
 }
 
 export function fenced(context: StrategyContext): Strategy {
-  const { runtime, network, slots, rules, runs, scaling } = context;
+  const { runtime, network, slots, rules, runs, scaling, rollout } = context;
   const store = billedStore(network);
   const settings = simulatedSettings({ concurrency: slots });
 
@@ -95,7 +98,7 @@ export function fenced(context: StrategyContext): Strategy {
   }
   return {
     group: { policy: (event) => network.call('lambda', () => policy(event)) },
-    start: () => void (scaling && new BilledReconciler(context, store, scaling)),
+    start: () => void ((scaling ?? rollout) && new BilledReconciler(context, store)),
     boot: (instance, queue) => new SimulatedMachine(instance, { runtime, store, queue, settings, runs }),
   };
 }

@@ -27,6 +27,8 @@ export interface History {
   /** The setting that the sweep chose, for a peer that sizes its own fleet. */
   readonly setting?: PeerSetting;
   readonly refresh?: { readonly status: RefreshStatus['status']; readonly tookMs: number };
+  /** A roll-out that has not finished has no time. */
+  readonly rollout?: { readonly tookMs?: number };
 }
 
 export interface Level extends Span {
@@ -34,7 +36,7 @@ export interface Level extends Span {
   readonly desired: number;
 }
 
-export interface Figures extends Pick<History, 'usage' | 'setting' | 'refresh'> {
+export interface Figures extends Pick<History, 'usage' | 'setting' | 'refresh' | 'rollout'> {
   readonly jobs: number;
   readonly killed: number;
   /** Jobs that were started again although an earlier run was still going, or had finished. */
@@ -108,7 +110,7 @@ function countRunTwice(runs: readonly Run[]): number {
 }
 
 export function measure(history: History): Figures {
-  const { workload, runs, usage, setting, refresh } = history;
+  const { workload, runs, usage, setting, refresh, rollout } = history;
   const { arrivals, desired, from, to } = workload;
   const levels = capacityLevels(history);
   const killed = runs.filter((run) => run.killed);
@@ -122,6 +124,7 @@ export function measure(history: History): Figures {
     usage,
     setting,
     refresh,
+    rollout,
     jobs: waits.length,
     killed: killed.length,
     runTwice: countRunTwice(runs),

@@ -42,6 +42,8 @@ export interface Result {
    */
   readonly seedsAboveDesired: number;
   readonly refresh: { readonly succeeded: number; readonly failed: number; readonly hours: number | null } | null;
+  /** The seeds whose roll-out finished, and their mean time until the last old instance was gone. */
+  readonly rollout: { readonly finished: number; readonly seconds: number | null } | null;
   readonly apiCalls: number;
   readonly apiCallsByService: Record<Service, number>;
   readonly apiCostDollars: number;
@@ -113,6 +115,12 @@ function summarizeSeeds(
     refresh: trials[0]?.refresh
       ? { succeeded: ended('Successful'), failed: ended('Failed'), hours: refreshHours }
       : null,
+    rollout: trials[0]?.rollout
+      ? {
+          finished: trials.filter(({ rollout }) => rollout?.tookMs !== undefined).length,
+          seconds: meanOver(({ rollout }) => rollout?.tookMs, SECOND),
+        }
+      : null,
     apiCalls: sum(Object.values(byService)),
     apiCallsByService: byService,
     apiCostDollars,
@@ -137,21 +145,25 @@ export interface Total {
   readonly strategy: StrategyName;
   readonly jobsKilled: number;
   readonly jobsRunTwice: number;
-  readonly refreshesUnfinished: number;
   readonly surplusInstanceHours: number;
   /** The mean over all jobs of all scenarios. */
   readonly queueWaitSeconds: number;
   readonly apiCostDollars: number;
 }
 
-/** Adds up the scenarios that have no `scaling`. */
+/** Whether the result is of a scenario that replaces every instance. */
+export const replacesFleet = ({ refresh, rollout }: Result): boolean => (refresh ?? rollout) !== null;
+
+/**
+ * Adds up the scenarios that have no `scaling` and replace no fleet. A refresh that fails or crawls has little surplus,
+ * which is no saving.
+ */
 export function totalByStrategy(results: readonly Result[]): Total[] {
-  const unscaled = results.filter(({ metTargetWait }) => metTargetWait === null);
+  const unscaled = results.filter((result) => result.metTargetWait === null && !replacesFleet(result));
   return flatGroup(unscaled, ({ strategy }) => strategy).map(([strategy, own]) => ({
     strategy,
     jobsKilled: sum(own, (one) => one.jobsKilled),
     jobsRunTwice: sum(own, (one) => one.jobsRunTwice),
-    refreshesUnfinished: sum(own, ({ refresh, seeds }) => (refresh ? seeds - refresh.succeeded : 0)),
     surplusInstanceHours: rounded(sum(own, (one) => one.surplusInstanceHours)),
     queueWaitSeconds: rounded(sum(own, (one) => one.queueWaitSeconds * one.jobs) / (sum(own, (one) => one.jobs) || 1)),
     apiCostDollars: rounded(sum(own, (one) => one.apiCostDollars)),

@@ -3,6 +3,7 @@ import * as v from 'valibot';
 import { durationSchema } from '../core/duration.ts';
 import { SettingError } from '../core/errors.ts';
 import { SETTINGS } from '../core/settings-table.ts';
+import { surgeSchema } from '../core/surge.ts';
 import { HOUR, MINUTE } from '../core/timing.ts';
 import { AWS_TIMINGS, type HealthyRange } from '../sim/auto-scaling/options.ts';
 
@@ -59,6 +60,8 @@ export interface Scenario {
   readonly launchMs: number;
   /** An instance refresh, which begins when the warm-up ends. */
   readonly refresh?: HealthyRange;
+  /** A roll-out of a new image, which begins then too. Every other strategy has an instance refresh in its place. */
+  readonly rollout?: { readonly surge: string };
   readonly warmUpMs: number;
   /** The time that is measured, after the warm-up. */
   readonly durationMs: number;
@@ -115,6 +118,7 @@ const schema = fields({
   scaling: v.optional(scaling),
   launchTime: v.optional(LAUNCH_TIME),
   refresh: v.optional(range),
+  rollout: v.optional(fields({ surge: surgeSchema })),
   warmUp: v.optional(time),
   duration: v.optional(durationSchema('1m', `${LIMITS.days}d`)),
 });
@@ -162,6 +166,7 @@ export async function readScenario(
   }
 
   const common = { ...file, name, jobs, warmUpMs, durationMs, launchMs: launchTime ?? AWS_TIMINGS.launchMs };
+  if (file.rollout && !sizing) common.refresh = file.refresh ?? {};
   if (sizing) {
     const { targetWait, min, max } = sizing;
     if (file.desired !== undefined || file.refresh) refuse('scaling cannot be combined with desired or refresh.');
@@ -171,7 +176,7 @@ export async function readScenario(
     return { ...common, instances, desired: [], scaling: { targetWaitMs: targetWait, min, max } };
   }
 
-  const wanted = file.desired ?? (file.refresh && file.instances ? [] : v.parse(followLoad, {}));
+  const wanted = file.desired ?? (common.refresh && file.instances ? [] : v.parse(followLoad, {}));
   const plan = typeof wanted === 'number' ? [{ at: 0, capacity: wanted }] : wanted;
   if (!Array.isArray(plan)) {
     if (plan.min > plan.max) refuse('desired.min is above desired.max.');

@@ -18,6 +18,7 @@ export const STRATEGY_TITLES = {
   'target-tracking': 'Target tracking',
   'poll-and-idle': 'Poller and idle time',
   'bin-packed': 'Poller with bin packing',
+  'idlefence-refresh': 'idlefence, with an instance refresh',
   idlefence: 'idlefence',
   oracle: 'Oracle',
 } as const;
@@ -26,8 +27,10 @@ export type StrategyName = keyof typeof STRATEGY_TITLES;
 export const STRATEGY_NAMES = Object.keys(STRATEGY_TITLES) as StrategyName[];
 
 /** Only idlefence runs both with a given capacity and with `scaling`. */
-export const strategiesFor = ({ scaling }: Pick<Scenario, 'scaling'>): StrategyName[] =>
-  STRATEGY_NAMES.filter((name) => name === 'idlefence' || isPeer(name) === (scaling !== undefined));
+export const strategiesFor = ({ scaling, rollout }: Pick<Scenario, 'scaling' | 'rollout'>): StrategyName[] =>
+  STRATEGY_NAMES.filter((name) => name === 'idlefence' || isPeer(name) === (scaling !== undefined)).filter(
+    (name) => name !== 'idlefence-refresh' || rollout,
+  );
 
 /** What a trial gives to every strategy alike. */
 export interface StrategyContext {
@@ -39,6 +42,8 @@ export interface StrategyContext {
   readonly runs: SimulatedRun[];
   /** When this is given, nothing else sets the desired capacity: the strategy must size its own fleet. */
   readonly scaling?: Scaling;
+  /** When this is given, the launch template changes as the warm-up ends, and the strategy must roll it out. */
+  readonly rollout?: Scenario['rollout'];
   /** The queue of jobs, for reading its depth. Pass each read through `network.call`, so that it is delayed and billed. */
   readonly queue: MemoryQueue;
   /** The group does not exist until the strategy has been made. */

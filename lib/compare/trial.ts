@@ -27,6 +27,7 @@ const STRATEGIES: Record<Exclude<StrategyName, PeerName>, (context: StrategyCont
   'read-only-lambda': readOnlyLambda,
   'protection-and-hook': protectionAndHook,
   'protection-and-stop': protectionAndStop,
+  'idlefence-refresh': fenced,
   idlefence: fenced,
   oracle,
 };
@@ -64,6 +65,7 @@ export async function runTrial(
   const queueRuntime = runtimeFor('queue');
   const shared = new MemoryQueue(queueRuntime);
   const network = new Network(runtimeFor('network'), name === 'oracle');
+  const rollout = name === 'idlefence' ? scenario.rollout : undefined;
   const strategy = STRATEGIES[name]({
     runtime: runtimeFor('strategy'),
     network,
@@ -71,6 +73,7 @@ export async function runTrial(
     rules,
     runs,
     scaling,
+    rollout,
     queue: shared,
     group: () => group,
   });
@@ -133,7 +136,8 @@ export async function runTrial(
   let refresh: RefreshStatus | undefined;
   at(from, () => {
     network.usage = noUsage();
-    if (!scenario.refresh) return;
+    if (rollout) group.changeTemplate();
+    if (!scenario.refresh || rollout) return;
     refresh = group.startInstanceRefresh({ ...scenario.refresh, ...strategy.refresh });
     strategy.onChange?.(true);
   });
@@ -144,11 +148,14 @@ export async function runTrial(
   }
 
   const everyone = [...new Set([...lives.keys(), ...group.instances])];
+  const old = everyone.filter(({ version }) => version < group.template.version);
+  const oldGoneAt = Math.max(from, ...old.map((one) => lives.get(one)?.endedAt ?? Number.POSITIVE_INFINITY));
   const rows = new Map(everyone.map(({ id }, row) => [id, row]));
   return {
     workload,
     usage: network.usage,
     refresh: refresh && { status: refresh.status, tookMs: (refresh.endedAt ?? clock.now()) - refresh.startedAt },
+    rollout: rollout && { tookMs: oldGoneAt < Number.POSITIVE_INFINITY ? oldGoneAt - from : undefined },
     instances: everyone.map((one) => ({ from: Math.max(0, one.launchedAt - zero), to: lives.get(one)?.endedAt ?? to })),
     runs: runs.map(({ job, instanceId, startedAt, end }) => ({
       job: Number(job.body.split(' ')[1]),

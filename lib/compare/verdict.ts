@@ -3,7 +3,7 @@ import { sum } from 'd3-array';
 import { PEER_NAMES } from './peers/controllers.ts';
 import type { Result } from './results.ts';
 import { type Saving, savingsByScenario, wasteRatio } from './savings.ts';
-import { count, percent, plural, surplusSentences, time, wholeDollars } from './wording.ts';
+import { count, percent, plural, replacementSentences, surplusSentences, time, wholeDollars } from './wording.ts';
 
 function describeSaving({ bestPeer, shareOfBill, netDollarsAMonth: net }: Saving, ours: Result): string {
   if (!ours.metTargetWait) {
@@ -43,4 +43,5 @@ function savingSentences(results: readonly Result[]): string[] {
 export const summarySentences = (results: readonly Result[]): string[] => [
   ...savingSentences(results),
   ...surplusSentences(results),
+  ...replacementSentences(results),
 ];

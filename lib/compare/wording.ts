@@ -2,7 +2,7 @@
 import { least } from 'd3-array';
 import { SECOND } from '../core/timing.ts';
 import type { PeerSetting } from './peers/controllers.ts';
-import { type Result, type Total, totalByStrategy } from './results.ts';
+import { type Result, replacesFleet, type Total, totalByStrategy } from './results.ts';
 import { wasteHours } from './savings.ts';
 import type { Scenario } from './scenario.ts';
 import type { StrategyName } from './strategy.ts';
@@ -34,6 +34,34 @@ function refreshOutcome({ refresh, seeds }: Result): string | undefined {
   return seen.map(([outcome, times]) => (times < seeds ? `${times} ${outcome}` : outcome)).join(', ');
 }
 
+function rolloutOutcome({ rollout, seeds }: Result): string | undefined {
+  if (!rollout) return undefined;
+  const done = `done in ${time(rollout.seconds ?? 0)}`;
+  if (rollout.finished === seeds) return done;
+  return rollout.finished === 0 ? 'unfinished' : `${rollout.finished} ${done}, ${seeds - rollout.finished} unfinished`;
+}
+
+/** Returns a sentence for each refresh and roll-out of idlefence's. It gives their outcome, and claims no saving. */
+export function replacementSentences(results: readonly Result[]): string[] {
+  const ours = results.filter((result) => replacesFleet(result) && result.strategy.startsWith('idlefence'));
+  return ours.map((result) => {
+    const { scenario, refresh, seeds, surplusInstanceHours: hours, jobsKilled, queueWaitSeconds } = result;
+    const outcome = refresh
+      ? `an instance refresh: ${refreshOutcome(result)}`
+      : `a roll-out: ${rolloutOutcome(result)}`;
+    const isDone = (refresh?.succeeded ?? result.rollout?.finished) === seeds;
+    const figures = [
+      `${plural(jobsKilled, 'job')} killed`,
+      isDone && hours !== null && `${figure(hours)} extra instance-hours`,
+      `a mean queue wait of ${time(queueWaitSeconds)}`,
+    ];
+    const isSlow =
+      refresh && (!isDone || (refresh.hours ?? 0) > 1) && !ours.some((one) => one.scenario === scenario && one.rollout);
+    const advice = isSlow ? ' Add "rollout": { "surge": "100%" } to see `idlefence replace --outdated`.' : '';
+    return `${scenario}, with idlefence and ${outcome}; ${figures.filter(Boolean).join(', ')}.${advice}`;
+  });
+}
+
 function describeSetting({ slotsPerJob, spareSlots, minInstances, idleSeconds }: PeerSetting): string {
   const parts = [
     spareSlots === 0 ? `${figure(slotsPerJob)} slots a job` : plural(spareSlots, 'spare slot'),
@@ -58,6 +86,7 @@ const SCALING_COLUMNS: Columns = {
   Waste: (result) => (result.workInstanceHours > 0 ? percent(wasteHours(result) / result.workInstanceHours) : ''),
   'Queue wait': ({ queueWaitSeconds, metTargetWait }) => `${time(queueWaitSeconds)}${metTargetWait ? '' : ' (missed)'}`,
   'p99 wait': ({ queueWaitP99Seconds }) => time(queueWaitP99Seconds),
+  'Roll-out': rolloutOutcome,
   'A month': ({ dollarsAMonth }) => (dollarsAMonth === null ? undefined : wholeDollars(dollarsAMonth)),
   'Best setting': ({ settings }) => settings?.[0] && describeSetting(settings[0]),
 };
@@ -70,6 +99,7 @@ const COLUMNS: Columns = {
   'To desired': ({ timeToDesiredSeconds: seconds, seedsAboveDesired }) =>
     seconds === null ? undefined : `${seedsAboveDesired > 0 ? '> ' : ''}${time(seconds)}`,
   Refresh: refreshOutcome,
+  'Roll-out': rolloutOutcome,
   'API calls': ({ apiCalls }) => count(apiCalls),
   'API cost': ({ apiCostDollars }) => dollars(apiCostDollars),
 };
@@ -104,9 +134,9 @@ export function surplusSentences(results: readonly Result[]): string[] {
   const hours = ({ surplusInstanceHours }: Total): string => surplusInstanceHours.toFixed(2);
   const times = ({ surplusInstanceHours: theirs }: Total): string =>
     theirs >= MIN_COMPARED_HOURS ? ` (idlefence: ${(ours.surplusInstanceHours / theirs).toFixed(2)} times that)` : '';
-  const peers = totals.filter((one) => one !== ours && one !== bound && one.jobsKilled + one.refreshesUnfinished === 0);
+  const peers = totals.filter((one) => one !== ours && one !== bound && one.jobsKilled === 0);
   const best = least(peers, (one) => one.surplusInstanceHours);
-  const scenarios = results.filter(({ strategy }) => strategy === 'oracle').length;
+  const scenarios = results.filter((one) => one.strategy === 'oracle' && !replacesFleet(one)).length;
   const over = scenarios > 1 ? `Over ${scenarios} scenarios with a given capacity, ` : '';
   const lines = [
     `${over}idlefence killed ${plural(ours.jobsKilled, 'job')}, and the default policy ${count(totalFor('default').jobsKilled)}.`,
@@ -116,8 +146,7 @@ export function surplusSentences(results: readonly Result[]): string[] {
     const theirs = count(totalFor('default').jobsRunTwice);
     lines.push(`idlefence ran ${plural(ours.jobsRunTwice, 'job')} twice, and the default policy's worker ${theirs}.`);
   }
-  if (ours.refreshesUnfinished > 0) lines.push(`Refreshes that idlefence did not finish: ${ours.refreshesUnfinished}.`);
-  if (!best) return [...lines, 'Every peer killed a job or left a refresh unfinished.'];
+  if (!best) return [...lines, 'Every peer killed a job.'];
   return [
     ...lines,
     `The best peer that killed nothing, ${best.strategy}: ${hours(best)}${times(best)}.`,
@@ -127,7 +156,7 @@ export function surplusSentences(results: readonly Result[]): string[] {
 }
 
 export function describeScenario(scenario: Scenario): string {
-  const { instances, zones, slots, jobs, desired, scaling, launchMs, refresh, durationMs } = scenario;
+  const { instances, zones, slots, jobs, desired, scaling, launchMs, refresh, rollout, durationMs } = scenario;
   const fleet = `${instances ? plural(instances, 'instance') : 'Instances'} of ${plural(slots, 'slot')} in ${plural(zones, 'zone')}`;
   const work = Array.isArray(jobs)
     ? plural(jobs.length, 'recorded job')
@@ -144,7 +173,8 @@ export function describeScenario(scenario: Scenario): string {
     fleet,
     batches ? `${work}, ${batches}` : work,
     sizing ?? change,
-    refresh && 'an instance refresh',
+    rollout && `a roll-out with a surge of ${rollout.surge}`,
+    refresh && `${rollout ? 'for the others, ' : ''}an instance refresh`,
     `measured for ${time(durationMs / SECOND)}`,
   ];
   return parts.filter(Boolean).join('; ');

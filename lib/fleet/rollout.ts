@@ -77,6 +77,8 @@ export const isRetired = ({ phase, record }: { readonly phase: Phase; readonly r
 export interface RolloutNeeds {
   /** Add this to the capacity that the jobs need. It stands for replacements whose old instances are still in service. */
   readonly extraCapacity: number;
+  /** The roll-out deals with new instances that take no work, so launch none to make up for them. */
+  readonly handlesBroken: boolean;
   /** The roll-out is changing the desired capacity, which takes a few seconds. Leave it alone until the next tick. */
   readonly isChangingCapacity: boolean;
 }
@@ -86,6 +88,11 @@ export interface RolloutNeeds {
  * but have no slots to offer and are no part of the desired capacity.
  */
 export function rolloutNeeds({ rollout }: { readonly rollout?: Rollout }, now: number): RolloutNeeds {
-  if (!isUnderWay(rollout)) return { extraCapacity: 0, isChangingCapacity: false };
-  return { extraCapacity: rollout.capacity?.extra ?? 0, isChangingCapacity: now < (rollout.turn?.until ?? 0) };
+  if (!isUnderWay(rollout)) return { extraCapacity: 0, handlesBroken: false, isChangingCapacity: false };
+  const { state, capacity, turn, awaitedSince } = rollout;
+  return {
+    extraCapacity: capacity?.extra ?? 0,
+    handlesBroken: state !== 'running' || awaitedSince !== undefined,
+    isChangingCapacity: now < (turn?.until ?? 0),
+  };
 }

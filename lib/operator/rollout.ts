@@ -45,7 +45,7 @@ export interface Watched {
 }
 
 const POLL_MS = 5 * SECOND;
-const UNATTENDED_MS = 5 * MINUTE;
+export const UNATTENDED_MS = 5 * MINUTE;
 
 /** Asking for the roll-out that is already running changes only its surge. */
 function requested(before: Rollout | undefined, { surge, all }: RolloutRequest, now: number): Rollout {

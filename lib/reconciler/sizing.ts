@@ -56,11 +56,11 @@ function withDecision(item: GroupItem, { fleet, ...reading }: Reading, withoutTa
   const before = parseMemory(item.scaler);
   const { group, depth, now } = reading;
   if (!fleet && Math.abs(now - before.at) < SHORTEST_GAP_MS) return undefined;
-  const { extraCapacity, isChangingCapacity } = rolloutNeeds(item, now);
+  const { extraCapacity, handlesBroken, isChangingCapacity } = rolloutNeeds(item, now);
   if (isChangingCapacity && !withoutTable) return undefined;
   const survey = fleet && takeSurvey({ ...fleet, group, waiting: depth.waiting, now }, before);
   const paused = item.pausedAt !== undefined;
-  const { sizing, memory } = decide(before, { ...reading, survey, paused, withoutTable, extraCapacity });
+  const { sizing, memory } = decide(before, { ...reading, survey, paused, withoutTable, extraCapacity, handlesBroken });
   return { ...item, sizing, scaler: toStored(memory) };
 }
 

@@ -14,6 +14,8 @@ export interface Situation extends Observation {
   readonly withoutTable: boolean;
   /** What a roll-out adds to the capacity. */
   readonly extraCapacity: number;
+  /** A roll-out deals with the broken instances, so they are not made up for. */
+  readonly handlesBroken?: boolean;
   /** The waiting messages that are in FIFO queues. */
   readonly waitingInOrder: number;
 }
@@ -44,8 +46,8 @@ function takeable({ waiting, running, slotsEach = 1 }: Memory, { waitingInOrder 
 }
 
 /** The capacity that takes no jobs, but counts toward the desired one. */
-const unusable = ({ survey }: Memory, { extraCapacity }: Situation): number =>
-  (survey?.withdrawn ?? 0) + (survey?.broken ?? 0) + extraCapacity;
+const unusable = ({ survey }: Memory, { extraCapacity, handlesBroken }: Situation): number =>
+  (survey?.withdrawn ?? 0) + (handlesBroken ? 0 : (survey?.broken ?? 0)) + extraCapacity;
 
 function fitToJobs(memory: Memory, situation: Situation): Choice {
   const { desiredCapacity: desired } = situation.group;

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { measure } from '../../lib/compare/measure.ts';
 import { strategiesFor } from '../../lib/compare/strategy.ts';
 import { runTrial } from '../../lib/compare/trial.ts';
+import { summarySentences } from '../../lib/compare/verdict.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
 import { minimumAge } from '../../lib/policy/rules/built-in.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
@@ -127,4 +128,18 @@ test('a job of 13 hours runs once under idlefence, and again under a worker that
   const runTwice = async (strategy) =>
     measure(await runTrial({ scenario, strategy, seed: 1 }, readPolicySettings({}))).runTwice;
   expect([await runTwice('idlefence'), await runTwice('default')]).toEqual([0, 1]);
+});
+
+test('a roll-out is timed beside a refresh, and a refresh that fails is never shown as a saving', async () => {
+  const fleet = { instances: 3, slots: 2, jobs: { length: '100m', busySlots: 8 }, duration: '2h' };
+  const results = await compared({ ...fleet, rollout: { surge: '100%' } });
+  expect(results.idlefence).toMatchObject({ jobsKilled: 0, refresh: null, rollout: { finished: 1 } });
+  expect(results.idlefence.rollout.seconds).toBeGreaterThan(50 * 60);
+  expect(results.idlefence.rollout.seconds).toBeLessThan(105 * 60);
+  expect(results['idlefence-refresh']).toMatchObject({ rollout: null, refresh: { failed: 1 } });
+  expect(summarySentences(results.comparison.results)).toEqual([
+    expect.stringMatching(/an instance refresh: failed; 0 jobs killed, a mean queue wait/),
+    expect.stringMatching(/a roll-out: done in .*; 0 jobs killed, [\d.]+ extra instance-hours/),
+  ]);
+  await expect(scenarioOf({ ...fleet, rollout: { surge: '0%' } })).rejects.toThrow(/rollout.surge must be a count/);
 });

@@ -11,7 +11,7 @@ const MOST_THREADS = 16;
 
 /** Roughly. The shipped worker's heartbeats take several times as long to simulate as all that a peer does. */
 const effortOf = ({ strategy, scenario }: Task): number =>
-  (strategy !== 'idlefence' ? 1 : scenario.scaling ? 30 : 7) * (scenario.warmUpMs + scenario.durationMs);
+  (!strategy.startsWith('idlefence') ? 1 : scenario.scaling ? 30 : 7) * (scenario.warmUpMs + scenario.durationMs);
 
 /** The reports, in the order of the tasks. They do not depend on the number of threads. */
 export async function runOnThreads(

@@ -1,5 +1,6 @@
 // Works out a roll-out's next state, together with its next moves. Everything here is pure.
 import type { Group } from '../../core/group.ts';
+import { PASS_MS } from '../../core/timing.ts';
 import type { Rollout } from '../rollout.ts';
 import { judge } from './health.ts';
 import { type Moves, planPaused, planRunning, planUndoing } from './plan.ts';
@@ -72,7 +73,9 @@ export function advance(
     capacity.least === own &&
     capacity.most === own &&
     members.every(({ record, phase }) => record?.retiredAt === undefined || phase === 'leaving');
-  const hasEnded = isAtRest && (isRunning ? old === 0 : !pause);
+  // The scaler must survey the fleet once more, or it would make up for the broken instances that have just gone.
+  const isSurveyed = now >= (rollout.turn?.until ?? 0) + PASS_MS;
+  const hasEnded = isAtRest && (isRunning ? old === 0 : !pause && isSurveyed);
   const reason = isRunning ? moves.reason : rollout.reason;
   const awaitedSince = moves.retire.length > 0 ? now : (rollout.awaitedSince ?? now);
   return {

@@ -22,6 +22,7 @@ import {
   checkWorkers,
 } from './group-checks.ts';
 import { checkHook } from './hook-checks.ts';
+import { checkRefresh, checkRollout } from './rollout-checks.ts';
 import { checkScalingPolicies, checkSizing } from './scaling-checks.ts';
 import {
   checkAlarms,
@@ -157,6 +158,10 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
           ...checkScalingPolicies(group.name, await autoScaling.scalingPolicies(group.name)),
         ])
       : skipped('scaling', snapshot ? 'the reconciler does not size this fleet' : 'the table cannot be read'),
+    check('rollout', 'a roll-out or an instance refresh that is under way', async () => [
+      ...(snapshot ? checkRollout(snapshot, clock.now()) : []),
+      ...checkRefresh(group, await autoScaling.refreshStartedAt(group.name), longestJobMs),
+    ]),
     queue
       ? check('queue', 'its dead-letter queue and retention', async () => examineQueue(await queue.describe()))
       : skipped('queue', 'give --queue-url to check it'),

@@ -12,7 +12,7 @@ import { Forecast } from './forecast.ts';
 
 const REFRESH_TIMEOUT_MS = HOUR;
 /** The policy lets at most this long pass between two terminations, if it has an idle instance to give. */
-const PACE_MS = 50 * MINUTE;
+export const PACE_MS = 50 * MINUTE;
 /** This many cordons ahead are enough for jobs of over 6 hours. A budget raises or lowers the number. */
 const MOST_AHEAD = 8;
 /** The instances of one scale-out are launched within this time of each other. */
