@@ -131,7 +131,7 @@ test('a job of 13 hours runs once under idlefence, and again under a worker that
 });
 
 test('a roll-out is timed beside a refresh, and a refresh that fails is never shown as a saving', async () => {
-  const fleet = { instances: 3, slots: 2, jobs: { length: '100m', busySlots: 8 }, duration: '2h' };
+  const fleet = { instances: 2, slots: 8, jobs: { length: '100m', busySlots: 32 }, duration: '2h' };
   const results = await compared({ ...fleet, rollout: { surge: '100%' } });
   expect(results.idlefence).toMatchObject({ jobsKilled: 0, refresh: null, rollout: { finished: 1 } });
   expect(results.idlefence.rollout.seconds).toBeGreaterThan(50 * 60);
