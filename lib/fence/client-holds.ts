@@ -98,8 +98,9 @@ export class ClientHolds implements WriteContributor {
     for (const [holdId, request] of this.#pending) {
       if (!request.holder || request.afterRelease) record = withoutHold(record, holdId);
       request.tentative = request.holder ? this.#admit(record, holdId, request.holder, request) : { kind: 'held' };
-      if (request.holder && request.tentative.kind === 'held')
-        record = withHold(record, holdId, { ...request.holder, silentAt });
+      if (!request.holder || request.tentative.kind !== 'held') continue;
+      const { since } = record.holds[holdId] ?? { since: stored.heartbeatAt };
+      record = withHold(record, holdId, { ...request.holder, since, silentAt });
     }
     return record;
   }

@@ -2,6 +2,7 @@
 import { backoffMs, sleep } from '../core/clock.ts';
 import { ServiceError } from '../core/errors.ts';
 import { A_FEW_TIMES, type RetryOptions, retry } from '../core/retry.ts';
+import { withNamesThatFit } from './job-names.ts';
 import type { InstanceRecord, Reading } from './record.ts';
 import type { TableServices } from './table.ts';
 import { seal } from './transitions.ts';
@@ -38,8 +39,11 @@ export class RecordWriter {
     this.#onRead = onRead;
   }
 
-  /** Resolves with the record as stored. If it rejects, any of its attempts may still land. */
-  write(build: BuildRecord): Promise<InstanceRecord> {
+  /**
+   * Resolves with the record as stored. If it rejects, any of its attempts may still land.
+   * @param holdId the writer's own hold, whose jobs are named as far as there is room
+   */
+  write(build: BuildRecord, holdId: string): Promise<InstanceRecord> {
     const { clock, random } = this.#services;
     let conflicts = 0;
     const options: RetryOptions = {
@@ -48,7 +52,7 @@ export class RecordWriter {
     };
     return retry(this.#services, options, async () => {
       while (conflicts < MOST_CONFLICTS) {
-        const written = await this.#attempt(build);
+        const written = await this.#attempt(build, holdId);
         if (written) return written;
         // The first conflict only shows that our copy was old. More mean that others are writing now.
         if (++conflicts > 1) await sleep(clock, random.fraction() * backoffMs(random, conflicts, 5, 500));
@@ -57,11 +61,11 @@ export class RecordWriter {
     });
   }
 
-  async #attempt(build: BuildRecord): Promise<InstanceRecord | undefined> {
+  async #attempt(build: BuildRecord, holdId: string): Promise<InstanceRecord | undefined> {
     const { clock, random, store } = this.#services;
     const stored = this.#written ?? (await this.#read());
     this.#written = undefined;
-    const next = seal(build(stored), random.id(), clock.now());
+    const next = withNamesThatFit(seal(build(stored), random.id(), clock.now()), holdId);
     if (await store.swap(next, stored?.revision)) this.#written = next;
     return this.#written;
   }

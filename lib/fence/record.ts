@@ -30,6 +30,18 @@ const processName = object({
   startTicks: v.optional(number),
 });
 
+/** Its times are seconds after `oldestStart`, and its keys are short, because every byte leaves less room for names. */
+const jobName = object({
+  /** The id of the job's message. */
+  id: v.string(),
+  /** When the job started. It is left out if it is 0. */
+  at: v.optional(number),
+  /** When the job has estimated that it will end. */
+  end: v.optional(number),
+  /** The name of the job's queue, if that is not the hold's `source`. */
+  queue: v.optional(v.string()),
+});
+
 const jobTimings = object({
   /** How many jobs are running. */
   jobs: v.optional(number),
@@ -41,6 +53,8 @@ const jobTimings = object({
   endsAt: v.optional(number),
   /** How long the last few jobs took. */
   lengthsMs: v.array(number),
+  /** The oldest running jobs, as far as there is room. See job-names.ts. Only operators read them. */
+  names: v.fallback(v.optional(v.array(jobName)), undefined),
 });
 
 const hold = object({
@@ -49,6 +63,8 @@ const hold = object({
   pidNamespace: v.string(),
   /** The name that a client of the agent gives itself. */
   client: v.optional(v.string()),
+  /** When the agent granted a client's hold. */
+  since: v.optional(number),
   uid: v.optional(number),
   /** The process group that the worker shares with whatever its handlers start. */
   ownGroup: v.optional(number),
@@ -131,6 +147,16 @@ const jobMarker = object({
   givenUpAt: v.optional(number),
 });
 
+/** A time that `Date` can print. */
+const time = v.pipe(number, v.minValue(0), v.maxValue(8.64e15));
+
+const pause = object({
+  /** The `pausedAt` that this belongs to. An older `resume` leaves the terms behind, and they must not end a later pause. */
+  at: number,
+  until: v.optional(time),
+  reason: v.optional(v.string()),
+});
+
 const identity = object({
   arn: v.string(),
   group: v.string(),
@@ -197,6 +223,8 @@ const record = object({
       aboveSince: v.optional(number),
       gaveUpAt: v.optional(number),
       pausedAt: v.optional(number),
+      /** The pause's expiry and reason. If they are damaged, the pause stays on. Read them with `pauseIn`. */
+      pauseTerms: v.fallback(v.optional(pause), undefined),
       /** Until then, a roll-out is waiting for replacements to start, and the policy puts off a scale-in. */
       awaitsLaunchesUntil: v.optional(number),
     }),
@@ -225,9 +253,11 @@ export type Identity = Stored<typeof identity>;
 /** A process's entry in the record, which says that work may be running on the instance. */
 export type Hold = Stored<typeof hold>;
 /** Where a hold's work runs. It is all that is needed to prove, later, that the work has ended. */
-export type Holder = Omit<Hold, 'outlook' | 'silentAt'>;
+export type Holder = Omit<Hold, 'outlook' | 'since' | 'silentAt'>;
 export type ProcessName = Stored<typeof processName>;
 export type JobTimings = Stored<typeof jobTimings>;
+export type JobName = Stored<typeof jobName>;
+export type Pause = Stored<typeof pause>;
 export type Slots = Stored<typeof slots>;
 /** The entry which says that the instance may be terminated at any moment. */
 export type Claim = Stored<typeof claim>;
@@ -252,9 +282,16 @@ export function readRecord(item: unknown): Reading {
   return { kind: 'unreadable', problem: `${v.getDotPath(issue)}: ${issue.message}` };
 }
 
+/** The group's pause, unless it has none or that has expired. */
+export function pauseIn({ pausedAt, pauseTerms }: InstanceRecord['ledger'] = {}, now: number): Pause | undefined {
+  if (pausedAt === undefined) return undefined;
+  const { until, reason } = pauseTerms?.at === pausedAt ? pauseTerms : {};
+  return until !== undefined && now >= until ? undefined : { at: pausedAt, until, reason };
+}
+
 /** Whether a group's item says that the group is paused. The caller decides what an unreadable item means. */
-export function isPaused(groupItem: Reading): boolean {
-  return groupItem.kind === 'found' && groupItem.record.ledger?.pausedAt !== undefined;
+export function isPaused(groupItem: Reading, now: number): boolean {
+  return groupItem.kind === 'found' && pauseIn(groupItem.record.ledger, now) !== undefined;
 }
 
 export function isHeld({ holds }: Pick<InstanceRecord, 'holds'>): boolean {

@@ -79,7 +79,7 @@ export class TableHoldKeeper extends HoldKeeper<TableKeeperServices> {
 
   protected async write(): Promise<boolean> {
     await this.#leases.check();
-    const record = await this.#writer.write((stored) => this.#change(stored));
+    const record = await this.#writer.write((stored) => this.#change(stored), this.#settings.holdId);
     this.#record = record;
     this.#leases.saw(record);
     this.annotations?.saw(record);

@@ -5,7 +5,7 @@ import * as v from 'valibot';
 import { ServiceError } from '../core/errors.ts';
 import type { Group } from '../core/group.ts';
 import { groupItemKey } from '../core/names.ts';
-import type { InstanceRecord, Reading } from '../fence/record.ts';
+import type { InstanceRecord, Pause, Reading } from '../fence/record.ts';
 import type { Table } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
 import { rolloutSchema } from './rollout.ts';
@@ -29,6 +29,11 @@ export type GroupItem = NonNullable<InstanceRecord['ledger']> & v.InferOutput<ty
 
 export function parseGroupItem(reading: Reading): GroupItem {
   return v.parse(reconcilerFields, (reading.kind === 'found' && reading.record.ledger) || {});
+}
+
+/** Sets or ends the pause. Older functions read only `pausedAt`, so for them a pause lasts until it is removed. */
+export function withPause(item: GroupItem, pause: Pause | undefined): GroupItem {
+  return { ...item, pausedAt: pause?.at, pauseTerms: pause };
 }
 
 /**

@@ -5,10 +5,11 @@ import { findPolicyFunction, type Group } from '../core/group.ts';
 import { type Cause, instanceArn } from '../core/names.ts';
 import { describeSetting } from '../core/settings.ts';
 import { MINUTE } from '../core/timing.ts';
-import type { InstanceRecord, JobTimings } from '../fence/record.ts';
+import { type InstanceRecord, type JobTimings, pauseIn } from '../fence/record.ts';
 import { adviceFor } from '../fleet/advice.ts';
 import { groupPlaces, inferRequest, memberPlace } from '../fleet/demand.ts';
 import { isDoubted, isServing, type Member, surplusOf } from '../fleet/members.ts';
+import { pauseFinding } from '../fleet/pause.ts';
 import { readSnapshot, type Snapshot } from '../fleet/snapshot.ts';
 import { callPolicy } from '../policy/call.ts';
 import { Forecast } from '../policy/cordon/forecast.ts';
@@ -16,10 +17,11 @@ import type { Outcome } from '../policy/outcome.ts';
 import { type Request, totalWanted } from '../policy/request.ts';
 import type { PolicySettings } from '../policy/settings.ts';
 import { dryRun, type Observer } from './observer.ts';
-import { type InstanceStatus, instanceStatus } from './status.ts';
+import { type PauseFields, pauseFields } from './pause.ts';
+import { type InstanceStatus, instanceStatus, type LaunchSources } from './status.ts';
 import { inService, outOfService, type Verdict, withFailing } from './verdict.ts';
 
-export interface Question {
+export interface Question extends LaunchSources {
   readonly id: string;
   readonly settings: PolicySettings;
   /** Asks as if for this cause. @default what the group is doing, or else a scale-in */
@@ -33,7 +35,7 @@ export interface HoldStatus {
   readonly jobStarts: readonly number[];
 }
 
-export interface Explanation extends InstanceStatus, Verdict {
+export interface Explanation extends InstanceStatus, Verdict, PauseFields, LaunchSources {
   readonly group: string;
   readonly at: number;
   /** What Auto Scaling wants terminated, as far as that follows from the group's description. */
@@ -137,7 +139,7 @@ function freeInMs(member: Member, members: readonly Member[], now: number): numb
 
 export async function explain(
   group: Group,
-  { id, settings, cause }: Question,
+  { id, settings, cause, ...launch }: Question,
   observer: Observer,
 ): Promise<Explanation> {
   const instance = group.instances.find((each) => each.id === id) ?? (await refuseOutsider(id, group, observer));
@@ -161,11 +163,15 @@ export async function explain(
   const verdict = isServing(member)
     ? inService(member, group, await decide(member, alone, imagined ? alone : offered, ask))
     : outOfService(member, group);
+  const pause = pauseIn(snapshot.groupItem, at);
+  const reasons = verdict.reasons.map((each) => (pause && each.reason === 'paused' ? pauseFinding(pause) : each));
   return {
-    ...instanceStatus(member),
+    ...instanceStatus(member, launch),
+    ...launch,
+    ...pauseFields(pause),
     group: group.name,
     at,
-    ...withFailing(member, verdict),
+    ...withFailing(member, { ...verdict, reasons }),
     demand: actual && { cause: actual.cause, capacity: totalWanted(actual.quotas) },
     heartbeatAt: member.recordState === 'unknown' ? undefined : member.record?.heartbeatAt,
     holds: describeHolds(member.record, at),

@@ -74,7 +74,7 @@ export async function previewRollout(
   const survey = new Survey({ group, members, sources, launchTimes, policy, centralProtection, all, startedAt, now });
   const { moves } = advance(rollout, survey, {
     capacity: capacityNow(rollout, group, false, now),
-    isGroupPaused: isPaused(groupItemReading),
+    isGroupPaused: isPaused(groupItemReading, now),
     isRefreshing: (await services.autoScaling.refreshStartedAt(group.name)) !== undefined,
   });
   const kept = survey.kept.map((member) => {

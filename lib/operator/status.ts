@@ -1,21 +1,36 @@
 // What `status` shows: the fleet by state and zone, against its desired capacity.
 
 import { findPolicyFunction, totalCapacity } from '../core/group.ts';
-import { type InstanceRecord, mergedLabels } from '../fence/record.ts';
+import { type InstanceRecord, mergedLabels, pauseIn } from '../fence/record.ts';
 import { fleetState, isFailing, isServing, type Member, surplusOf } from '../fleet/members.ts';
+import { isOutdated } from '../fleet/outdated.ts';
 import { explainSizing, isStale, type Sizing } from '../fleet/sizing.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
 import { STATES, type StatusState } from '../fleet/states.ts';
+import { type PauseFields, pauseFields } from './pause.ts';
+import { type RunningJobs, runningJobs } from './running-jobs.ts';
 
 export type Counts = Readonly<Record<StatusState | 'total', number>>;
 
-export interface InstanceStatus {
+export interface LaunchSources {
+  /** What the group launches from now, from `currentSources`. */
+  readonly sources?: readonly string[];
+  /** Why that is not known. */
+  readonly sourcesProblem?: string;
+}
+
+export interface InstanceStatus extends RunningJobs {
   readonly id: string;
   readonly zone: string;
   readonly state: StatusState;
   /** The state as Auto Scaling names it, such as `InService`. */
   readonly lifecycleState: string;
   readonly protected: boolean;
+  /** It has no version if Auto Scaling gives no number for it. */
+  readonly launchTemplate?: { readonly id: string; readonly version?: number };
+  readonly launchConfiguration?: string;
+  /** The group no longer launches from what this instance came from. It is absent if that is not known. */
+  readonly outdated?: boolean;
   /** When it came into its state, where that is known. */
   readonly since?: number;
   /** When the oldest job that runs there began. */
@@ -37,7 +52,7 @@ export type ScalingStatus = Sizing & {
   readonly stale: boolean;
 };
 
-export interface Status {
+export interface Status extends PauseFields, LaunchSources {
   readonly group: string;
   readonly at: number;
   readonly desiredCapacity: number;
@@ -46,7 +61,6 @@ export interface Status {
   readonly surplus: number;
   /** When the reconciler first saw the surplus. */
   readonly aboveSince?: number;
-  readonly pausedAt?: number;
   /** Absent unless the reconciler sizes the fleet. */
   readonly scaling?: ScalingStatus;
   /** The Lambda function among the termination policies. */
@@ -55,6 +69,8 @@ export interface Status {
   readonly protected: number;
   /** How many instances have a worker that keeps failing its jobs. */
   readonly failing: number;
+  /** How many instances are outdated. It is absent if that is not known. */
+  readonly outdated?: number;
   /** The oldest job in the group, and the instance that runs it. */
   readonly oldestJob?: { readonly id: string; readonly startedAt: number };
   readonly counts: Counts;
@@ -82,8 +98,8 @@ function inStateSince(state: StatusState, record: InstanceRecord, { oldestJobAt 
   return times[state];
 }
 
-export function instanceStatus(member: Member): InstanceStatus {
-  const { id, zone, record } = member;
+export function instanceStatus(member: Member, { sources }: LaunchSources): InstanceStatus {
+  const { id, zone, record, template } = member;
   const state = statusState(member);
   return {
     id,
@@ -91,12 +107,16 @@ export function instanceStatus(member: Member): InstanceStatus {
     state,
     lifecycleState: member.state,
     protected: member.protected,
+    launchTemplate: template && { id: template.id, version: template.version || undefined },
+    launchConfiguration: member.configuration,
+    outdated: sources && isOutdated(member, sources),
     since: record && inStateSince(state, record, member),
     oldestJobAt: member.oldestJobAt,
     failingSince: member.failingSince,
     cause: (record?.claim ?? record?.cordon)?.cause,
     heldBy: Object.values(record?.holds ?? {}).map(({ client, source }) => client ?? source),
     labels: record ? mergedLabels(record) : {},
+    ...runningJobs(record),
   };
 }
 
@@ -110,9 +130,9 @@ function count(instances: readonly InstanceStatus[]): Counts {
 const urgency = ({ state, failingSince }: InstanceStatus): number =>
   failingSince === undefined ? STATES.indexOf(state) : STATES.length;
 
-export function summarize({ group, members, groupItem }: Snapshot, at: number): Status {
+export function summarize({ group, members, groupItem }: Snapshot, at: number, launch: LaunchSources = {}): Status {
   const instances = members
-    .map(instanceStatus)
+    .map((member) => instanceStatus(member, launch))
     .sort((a, b) => urgency(b) - urgency(a) || (a.since ?? at) - (b.since ?? at) || (a.id < b.id ? -1 : 1));
   const zones = [...Map.groupBy(instances, ({ zone }) => zone)].sort(([a], [b]) => (a < b ? -1 : 1));
   const surplus = surplusOf(group);
@@ -127,12 +147,14 @@ export function summarize({ group, members, groupItem }: Snapshot, at: number): 
     capacity: totalCapacity(group.instances.filter(isServing)),
     surplus,
     aboveSince: surplus > 0 ? groupItem.aboveSince : undefined,
-    pausedAt: groupItem.pausedAt,
+    ...pauseFields(pauseIn(groupItem, at)),
+    ...launch,
     scaling: sizing && { ...sizing, message: explainSizing(sizing), stale: isStale(sizing, at) },
     policy: findPolicyFunction(group.terminationPolicies),
     suspendedProcesses: group.suspendedProcesses,
     protected: instances.filter((instance) => instance.protected).length,
     failing: members.filter(isFailing).length,
+    outdated: launch.sources && instances.filter(({ outdated }) => outdated).length,
     oldestJob: jobs.sort((a, b) => a.startedAt - b.startedAt)[0],
     counts: count(instances),
     zones: Object.fromEntries(zones.map(([zone, inZone]) => [zone, count(inZone)])),

@@ -90,7 +90,7 @@ async function claimAndCordon(call: Call): Promise<Fault | undefined> {
   const groupItem = await readWithGroupItem(call, firstIds);
 
   if (groupItem.kind === 'unprocessed' || groupItem.kind === 'unreadable') return mayBePaused(groupItem);
-  if (isPaused(groupItem)) return standDown(call);
+  if (isPaused(groupItem, call.clock.now())) return standDown(call);
   if (behaviour.shrinks && awaitsLaunches(groupItem, call.clock.now())) return leaveToRollout(call);
   // Only the index shows how much of a budget earlier calls have used.
   if (!knowsEarlierCalls && settings.budgets[request.cause] !== undefined) return findFault(call);

@@ -3,7 +3,8 @@
 import { type Group, hasPolicy, retains, type TerminationHook } from '../core/group.ts';
 import { FLEET_METRICS } from '../core/names.ts';
 import { hookCapMs, SECOND, SHORTEST_HOOK_TIMEOUT_MS, UNKNOWN_GRACE_MS } from '../core/timing.ts';
-import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
+import { pauseIn } from '../fence/record.ts';
+import { type GroupItem, updateGroupItem, withPause } from '../fleet/group-item.ts';
 import { fleetState, isDoubted, isFailing, type Member, surplusOf } from '../fleet/members.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
 import { FLEET_STATES } from '../fleet/states.ts';
@@ -65,6 +66,14 @@ export async function timeSurplus(step: Step, { group, groupItemReading }: Snaps
   const seconds = Math.round((step.now - (item.aboveSince ?? step.now)) / SECOND);
   step.services.publish(group.name, { [FLEET_METRICS.aboveDesired]: seconds });
   return item;
+}
+
+/** Removes a pause that has expired, which an older policy function or command would go on taking for a pause. */
+export async function removeExpiredPause(step: Step, { group, groupItemReading }: Snapshot): Promise<void> {
+  const remove = (item: GroupItem): GroupItem | undefined =>
+    item.pausedAt !== undefined && !pauseIn(item, step.now) ? withPause(item, undefined) : undefined;
+  const { changed } = await updateGroupItem(step.table, group, remove, groupItemReading);
+  if (changed) step.services.log({ level: 'info', event: 'pause-expired', message: "The group's pause has expired." });
 }
 
 /** Describes each safeguard that the settings expect and the group lacks. */

@@ -6,6 +6,7 @@ import { LONG_LEASE_MS, MINUTE } from '../core/timing.ts';
 import { withNotes, withoutOnTerminate } from '../fence/annotations.ts';
 import { claim } from '../fence/claim.ts';
 import type { InstanceRecord } from '../fence/record.ts';
+import { pauseIn } from '../fence/record.ts';
 import { type RecordChange, WRITES_AT_ONCE } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
 import { CALLS_AT_ONCE } from '../fleet/auto-scaling.ts';
@@ -107,7 +108,7 @@ export async function giveUp(
 async function takeRound(step: Step, group: Group, round: readonly Overdue[]): Promise<void> {
   const failedBoot = round.findLast(({ member }) => member.recordState === 'unknown');
   const { changed } = await updateGroupItem(step.table, group, (groupItem) => {
-    if (groupItem.pausedAt !== undefined || step.now - (groupItem.gaveUpAt ?? 0) < ROUND_MS) return undefined;
+    if (pauseIn(groupItem, step.now) || step.now - (groupItem.gaveUpAt ?? 0) < ROUND_MS) return undefined;
     return { ...(failedBoot ? afterFailedBoot(groupItem, failedBoot.since, step.now) : groupItem), gaveUpAt: step.now };
   });
   if (changed) await step.each(round, CALLS_AT_ONCE, (one) => terminate(step, one));

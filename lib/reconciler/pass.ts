@@ -13,7 +13,7 @@ import { readAll } from '../fence/table.ts';
 import { type Member, toMember } from '../fleet/members.ts';
 import { isRetired } from '../fleet/rollout.ts';
 import { readSnapshot, type Snapshot } from '../fleet/snapshot.ts';
-import { missingSafeguards, takeCensus, timeSurplus, warnAbout } from './census.ts';
+import { missingSafeguards, removeExpiredPause, takeCensus, timeSurplus, warnAbout } from './census.ts';
 import { endProtection, reconcileProtection } from './central-protection.ts';
 import { cleanUp } from './clean-up.ts';
 import { parseTrigger, type TerminationNotice } from './events.ts';
@@ -153,7 +153,10 @@ class Pass {
     );
     if (!snapshot) return;
     await this.#step('census', OTHER_STEP_MS, (step) => takeCensus(step, members));
-    const groupItem = await this.#step('ledger', OTHER_STEP_MS, (step) => timeSurplus(step, snapshot));
+    const groupItem = await this.#step('ledger', OTHER_STEP_MS, async (step) => {
+      await removeExpiredPause(step, snapshot);
+      return timeSurplus(step, snapshot);
+    });
     await this.#step('stamps', OTHER_STEP_MS, (step) => recordLaunchSource(step, group, members));
     if (groupItem) await this.#step('give-up', OTHER_STEP_MS, (step) => giveUp(step, group, members, groupItem));
     if (!shadow) await this.#rollOut(snapshot, beganAt);

@@ -1,9 +1,11 @@
 // Sizes the fleet. A pass does so with a new survey of the instances, and sends the ticks that do so until the next pass.
 // A tick reads the queues' depth, the group without its instances, and the group's item, however large the fleet is.
+
 import { range, sum } from 'd3-array';
 import type { GroupInstance } from '../core/group.ts';
 import { SCALING_METRICS, SIZED_EVENT } from '../core/names.ts';
 import { PASS_MS, TICK_MS } from '../core/timing.ts';
+import { pauseIn } from '../fence/record.ts';
 import { Table } from '../fence/table.ts';
 import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
 import type { Member } from '../fleet/members.ts';
@@ -59,7 +61,7 @@ function withDecision(item: GroupItem, { fleet, ...reading }: Reading, withoutTa
   const { extraCapacity, handlesBroken, isChangingCapacity } = rolloutNeeds(item, now);
   if (isChangingCapacity && !withoutTable) return undefined;
   const survey = fleet && takeSurvey({ ...fleet, group, waiting: depth.waiting, now }, before);
-  const paused = item.pausedAt !== undefined;
+  const paused = pauseIn(item, now) !== undefined;
   const { sizing, memory } = decide(before, { ...reading, survey, paused, withoutTable, extraCapacity, handlesBroken });
   return { ...item, sizing, scaler: toStored(memory) };
 }

@@ -23,7 +23,8 @@ export class JobAnnotations implements WriteContributor {
   }
 
   get jobTimings(): JobTimings {
-    return this.#state.stats.timings;
+    const { timings, names } = this.#state.stats;
+    return { ...timings, names };
   }
 
   apply(record: InstanceRecord): InstanceRecord {

@@ -1,8 +1,8 @@
 import type { Runtime } from '../core/clock.ts';
 import { type Labels, MOST_LABELS } from '../core/labels.ts';
 import type { Log } from '../core/ports.ts';
-import { MINUTE } from '../core/timing.ts';
-import type { JobTimings, Slots } from '../fence/record.ts';
+import { MINUTE, SECOND } from '../core/timing.ts';
+import type { JobName, JobTimings, Slots } from '../fence/record.ts';
 import { parseReport } from './report.ts';
 
 /** One job, from its start to its end. */
@@ -14,6 +14,7 @@ export interface TrackedJob {
 }
 
 interface RunningJob {
+  readonly id: string;
   /** On the monotonic clock, as is `endsAt`. */
   readonly startedAt: number;
   endsAt?: number;
@@ -24,6 +25,7 @@ type StartCounts = Pick<Slots, 'minute' | 'started'>;
 /** These limits keep a record under the kilobyte that one write unit covers. */
 const MOST_STARTS = 8;
 const MOST_LENGTHS = 6;
+const MOST_NAMES = 16;
 const MINUTES_COUNTED = 4;
 
 /** What a worker tells the policy about its work: its labels, and when its jobs are likely to end. */
@@ -64,6 +66,19 @@ export class JobStats {
     };
   }
 
+  /** The oldest running jobs, for operators. They go with whatever write comes next, and never cause one. */
+  get names(): JobName[] | undefined {
+    const named = [...this.#running].slice(0, MOST_NAMES);
+    const [oldest] = named;
+    if (!oldest) return undefined;
+    const seconds = (monotonic: number): number => Math.round((monotonic - oldest.startedAt) / SECOND);
+    return named.map(({ id, startedAt, endsAt }) => ({
+      id,
+      at: seconds(startedAt) || undefined,
+      end: endsAt === undefined ? undefined : seconds(endsAt),
+    }));
+  }
+
   /** How many jobs began in the present minute, and in each of the few before it. */
   get startCounts(): StartCounts {
     const minute = Math.floor(this.#services.clock.now() / MINUTE);
@@ -92,7 +107,7 @@ export class JobStats {
 
   begin(jobId: string): TrackedJob {
     const { clock, log } = this.#services;
-    const running: RunningJob = { startedAt: clock.monotonic() };
+    const running: RunningJob = { id: jobId, startedAt: clock.monotonic() };
     this.#running.add(running);
     const { minute, started } = this.startCounts;
     this.#starts = { minute, started: started.with(0, (started[0] ?? 0) + 1) };

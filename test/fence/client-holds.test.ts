@@ -34,6 +34,16 @@ async function startAgent(w, gone = new Set(), cleanUp) {
 }
 const holdsIn = (w) => Object.keys(w.record('i-1').holds);
 
+test("a client's hold keeps the time at which it was first granted", async () => {
+  const w = world();
+  const agent = await startAgent(w);
+  const askedAt = w.clock.now();
+  await agent.hold('a', 10);
+  await w.advance(HOUR);
+  await agent.hold('a', 10);
+  expect(w.record('i-1').holds['guest-a'].since - askedAt).toBeLessThan(100);
+});
+
 test("a client's hold outlasts the agent, shows as busy under the next, and ends on proof", async () => {
   const w = world({ policy: { cordons: false } });
   const first = await startAgent(w);

@@ -21,7 +21,7 @@ export function steering(s) {
     services,
     drain: (ids, options) => finish(drain({ group, ids, ...options }, services)),
     replace: (ids, options) => finish(replace({ group, ids, ...options }, services)),
-    pause: (paused = true) => finish(setPaused(group, paused, services)),
+    pause: (paused = true, terms = {}) => finish(setPaused(group, paused, services, terms)),
   });
 }
 

@@ -1,5 +1,7 @@
 import { once } from 'node:events';
+import { marshall } from '@aws-sdk/util-dynamodb';
 import { describe, expect, test } from 'vitest';
+import { itemBytes } from '../../bench/capacity-units.ts';
 import { sleep } from '../../lib/core/clock.ts';
 import { readWorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
@@ -44,7 +46,9 @@ test('a record stays small however many jobs run', async () => {
   w.startWorker('i-0123456789abcdef0', { concurrency: 200, handle: () => sleep(w.clock, HOUR * w.random.fraction()) });
   w.send(...Array(400).fill('job'));
   await w.advance(30 * MINUTE);
-  expect(JSON.stringify(w.record('i-0123456789abcdef0')).length).toBeLessThan(1000);
+  expect(itemBytes(marshall(w.record('i-0123456789abcdef0'), { removeUndefinedValues: true }))).toBeLessThanOrEqual(
+    1024,
+  );
 });
 
 describe('tryJob', () => {

@@ -9,9 +9,11 @@ import type { StatusState } from '../../fleet/states.ts';
 import { STATES } from '../../fleet/states.ts';
 import { columns } from '../../local/views.ts';
 import { findGroup } from '../../operator/group.ts';
+import { oldestFirst } from '../../operator/running-jobs.ts';
 import type { Counts, InstanceStatus, ScalingStatus } from '../../operator/status.ts';
 import { type Status, summarize } from '../../operator/status.ts';
 import { readFlag } from '../input.ts';
+import { jobCells, readSources, versionText } from '../instance-text.ts';
 import { canRedraw, print, tell } from '../output.ts';
 import type { TargetOptions } from '../program/flags.ts';
 import { connectToGroup } from '../target.ts';
@@ -73,16 +75,40 @@ function scalingText(scaling: ScalingStatus, at: number): string {
   ]).join('\n');
 }
 
+function pauseNote({ at, pausedAt, pausedUntil, pauseReason }: Status): string | undefined {
+  if (pausedAt === undefined) return undefined;
+  const end = pausedUntil === undefined ? '' : `, and for ${span(pausedUntil - at)} more`;
+  const why = pauseReason ? `: "${oneLine(pauseReason)}"` : '';
+  return `Paused for ${span(at - pausedAt)}${end}${why}. \`idlefence resume\` ends that.`;
+}
+
+function jobsText({ instances, at }: Status, most: number): string | undefined {
+  const named = instances.flatMap(({ id, jobs }) => jobs.map((job) => ({ ...job, instance: id })));
+  const shown = named.sort(oldestFirst).slice(0, most);
+  if (shown.length === 0) return undefined;
+  const left = instances.reduce((sum, { moreJobs }) => sum + moreJobs, named.length - shown.length);
+  const rows = shown.map((job) => [...jobCells(job, at), job.instance, `${span(at - job.seenAt)} ago`]);
+  return present([
+    table([['job', 'from', 'age', 'estimate', 'instance', 'as of'], ...rows]),
+    left > 0 && `  ${left} more running. \`idlefence explain ID\` shows those of one instance.`,
+  ]).join('\n');
+}
+
+/** @param most how many instances to list. Half as many jobs are listed. */
 export function statusText(status: Status, most: number = ROWS_SHOWN): string {
-  const { at, counts, zones, instances, pausedAt, suspendedProcesses, failing, oldestJob } = status;
+  const { at, counts, zones, instances, outdated, sources, sourcesProblem, suspendedProcesses, failing, oldestJob } =
+    status;
   const inDoubt = counts.unknown + counts.silent + counts.orphaned;
   const notes = present([
-    pausedAt !== undefined && `Paused for ${span(at - pausedAt)}. \`idlefence resume\` ends that.`,
+    pauseNote(status),
     !status.policy && 'No policy function is attached.',
     suspendedProcesses.length > 0 && `Suspended: ${oneLine(suspendedProcesses.join(', '))}.`,
     status.protected > 0 && `Protected from scale-in: ${status.protected}.`,
     inDoubt > 0 && `Kept in doubt: ${inDoubt}. \`idlefence explain ID\` says what to do.`,
     failing > 0 && `Failing one job after another: ${failing}. \`idlefence explain ID\` says what to do.`,
+    Boolean(outdated) &&
+      `Outdated: ${outdated}. The group launches from ${oneLine(sources?.join(', ') ?? '')}. See \`idlefence replace --outdated\`.`,
+    sourcesProblem && `Which instances are outdated is not known: ${oneLine(sourcesProblem)}`,
     oldestJob && `The oldest job has run for ${span(at - oldestJob.startedAt)}, on ${oldestJob.id}.`,
   ]);
   const shown = [
@@ -94,7 +120,8 @@ export function statusText(status: Status, most: number = ROWS_SHOWN): string {
 
   const listed = instances.slice(0, most).map((instance) => {
     const { id, zone, state, since } = instance;
-    return [id, zone, since === undefined ? state : `${state} ${span(at - since)}`, noteOn(instance, at)];
+    const stateText = since === undefined ? state : `${state} ${span(at - since)}`;
+    return [id, zone, stateText, versionText(instance), noteOn(instance, at)];
   });
   const left = instances.length - listed.length;
   const list = present([
@@ -102,7 +129,15 @@ export function statusText(status: Status, most: number = ROWS_SHOWN): string {
     left > 0 && `  ${left} more. --state STATE or --json lists them all.`,
   ]);
   const scaling = status.scaling && scalingText(status.scaling, at);
-  return [[headline(status), ...notes].join('\n'), scaling, table(grid), list.join('\n')].filter(Boolean).join('\n\n');
+  return [
+    [headline(status), ...notes].join('\n'),
+    scaling,
+    table(grid),
+    jobsText(status, Math.floor(most / 2)),
+    list.join('\n'),
+  ]
+    .filter(Boolean)
+    .join('\n\n');
 }
 
 /** Each refresh reads every record, so a watch on a large fleet keeps to some 500 reads a second. */
@@ -114,7 +149,8 @@ export async function status(options: StatusOptions): Promise<void> {
   const target = await connectToGroup(options);
   async function readStatus(): Promise<Status> {
     const group = await findGroup(target.autoScaling, target.group);
-    const seen = summarize(await readSnapshot(target, group), target.clock.now());
+    const [snapshot, launch] = await Promise.all([readSnapshot(target, group), readSources(group)]);
+    const seen = summarize(snapshot, target.clock.now(), launch);
     return state ? { ...seen, instances: seen.instances.filter((instance) => instance.state === state) } : seen;
   }
   let latest = await readStatus();
@@ -130,7 +166,9 @@ export async function status(options: StatusOptions): Promise<void> {
     const footer = `\nAs of ${new Date(latest.at).toISOString()}, every ${pauseMs / SECOND} s. ${trouble || 'Ctrl-C ends it.'}`;
     if (redraw) {
       const room = stdout.rows - statusText(latest, 0).split('\n').length - 6;
-      redraw(printable(`${statusText(latest, Math.max(0, room))}\n${footer}`));
+      // The jobs take half as many rows as the instances, and three lines around them.
+      const rows = latest.instances.some(({ jobs }) => jobs.length > 0) ? Math.floor(((room - 3) * 2) / 3) : room;
+      redraw(printable(`${statusText(latest, Math.max(0, rows))}\n${footer}`));
     } else if (trouble) tell(trouble);
     else print(json, latest, json ? '' : `${statusText(latest)}\n${footer}\n`);
     await sleep(target.clock, pauseMs, stdoutClosed.signal);

@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import { ALIAS } from '../../core/names.ts';
 import { DEFAULT_SURGE } from '../../core/surge.ts';
 import type { DrainOptions } from '../commands/drain.ts';
+import type { PauseOptions } from '../commands/pause.ts';
 import type { ReplaceOptions } from '../commands/replace.ts';
 import type { ChangeOptions } from '../policy-change.ts';
 import {
@@ -111,14 +112,22 @@ export function replaceCommand(): Command {
   );
 }
 
-function pauseOrResume(name: string, summary: string, paused: boolean): Command {
-  const subcommand = command(name, `${summary}; safe to repeat`, `idlefence ${name} --group workers --table fence`);
-  return withTarget(subcommand).action(async (options: TargetOptions) =>
-    (await import('../commands/pause.ts')).runPause(paused, options),
+export function pauseCommand(): Command {
+  const pause = command(
+    'pause',
+    'give Auto Scaling no instance to terminate, for a time or until resumed; safe to repeat',
+    'idlefence pause --for 2h --reason "storage migration" --group workers --table fence',
+  )
+    .option('--for <duration>', 'end the pause after this long (default: never)')
+    .option('--reason <text>', 'why, for whoever runs status, explain or doctor');
+  return withTarget(pause).action(async (options: PauseOptions) =>
+    (await import('../commands/pause.ts')).runPause(true, options),
   );
 }
 
-export const pauseCommand = (): Command =>
-  pauseOrResume('pause', 'give Auto Scaling no instance to terminate, until resumed', true);
-
-export const resumeCommand = (): Command => pauseOrResume('resume', 'end a pause', false);
+export function resumeCommand(): Command {
+  const resume = command('resume', 'end a pause; safe to repeat', 'idlefence resume --group workers --table fence');
+  return withTarget(resume).action(async (options: TargetOptions) =>
+    (await import('../commands/pause.ts')).runPause(false, options),
+  );
+}

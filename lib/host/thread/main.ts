@@ -58,7 +58,7 @@ async function hold({ keeper, stats }: WorkerState, ticket: number): Promise<voi
   const notices = new JobNotices();
   notices.post(keeper.notice);
   runningHolds.add(notices);
-  const { report, end } = stats.begin(String(ticket));
+  const { report, end } = stats.begin(`hold-${ticket}`);
   const completed = await onCallersThread({ kind: 'hold', ticket }, { ...notices.context, report }).then(
     () => true,
     () => false,

@@ -7,7 +7,7 @@ import type { Queue, QueueFacts } from '../../core/ports.ts';
 import { describeSetting } from '../../core/settings.ts';
 import { UNKNOWN_GRACE_MS } from '../../core/timing.ts';
 import { markedRange } from '../../fence/index-keys.ts';
-import { type InstanceRecord, oldestJobStart } from '../../fence/record.ts';
+import { type InstanceRecord, oldestJobStart, pauseIn } from '../../fence/record.ts';
 import { type Finding, fault } from '../../fleet/findings.ts';
 import { isDoubted, isServing } from '../../fleet/members.ts';
 import { readSnapshot } from '../../fleet/snapshot.ts';
@@ -150,7 +150,7 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
     ),
     check('protection', 'scale-in protection', () => checkProtection(group, expected)),
     check('processes', snapshot ? 'suspended processes, and a pause' : 'suspended processes', () =>
-      checkProcesses(group, snapshot?.groupItem.pausedAt),
+      checkProcesses(group, pauseIn(snapshot?.groupItem, examiner.clock.now())),
     ),
     sizing
       ? check('scaling', 'whether the reconciler sizes the fleet, and nothing else does', async () => [

@@ -3,10 +3,12 @@
 import { join } from 'shlex';
 import { findPolicyFunction, type Group, type ScalingActivity, totalCapacity } from '../../core/group.ts';
 import { groupItemKey, TABLE } from '../../core/names.ts';
+import type { Pause } from '../../fence/record.ts';
 import { adviceFor, doubtAbout } from '../../fleet/advice.ts';
 import { autoScalingCommand, resumeCommand, unprotectCommand } from '../../fleet/aws-commands.ts';
 import { type Finding, fault, warning } from '../../fleet/findings.ts';
 import { isFailing, isServing, type Member, surplusOf } from '../../fleet/members.ts';
+import { pauseFinding } from '../../fleet/pause.ts';
 import type { Snapshot } from '../../fleet/snapshot.ts';
 import type { Expected } from './expected.ts';
 
@@ -108,12 +110,13 @@ const EFFECT_OF_SUSPENDING: Readonly<Record<string, string>> = {
   ReplaceUnhealthy: 'broken instances stay',
 };
 
-export function checkProcesses({ name, suspendedProcesses }: Group, pausedAt: number | undefined): Finding[] {
+export function checkProcesses({ name, suspendedProcesses }: Group, pause: Pause | undefined): Finding[] {
   const suspended = suspendedProcesses.map((process) => {
     const effect = Object.hasOwn(EFFECT_OF_SUSPENDING, process) ? `, so ${EFFECT_OF_SUSPENDING[process]}` : '';
     const level = process === 'Terminate' || process === 'Launch' ? fault : warning;
     return level('suspended', `The ${process} process is suspended${effect}.`, resumeCommand(name, process));
   });
-  const { reason, message, fix } = adviceFor('paused');
-  return pausedAt === undefined ? suspended : [...suspended, warning(reason, message, fix)];
+  if (!pause) return suspended;
+  const { reason, message, fix } = pauseFinding(pause);
+  return [...suspended, warning(reason, message, fix)];
 }

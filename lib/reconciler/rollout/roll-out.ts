@@ -140,7 +140,7 @@ export async function rollOut(step: Step, snapshot: Snapshot, describedAt: numbe
     (await step.call(() => services.autoScaling.refreshStartedAt(group.name))) !== undefined;
   const { rollout, moves } = advance(current, survey, {
     capacity,
-    isGroupPaused: isPaused(groupItemReading),
+    isGroupPaused: isPaused(groupItemReading, step.now),
     isRefreshing,
   });
   const movesCapacity =
