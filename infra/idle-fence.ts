@@ -13,13 +13,15 @@ import { attachPolicy, dependOnNetwork, detachPolicy } from './parts/attachment.
 import { EmptyGroup } from './parts/empty-group.ts';
 import { readSafeguards } from './parts/safeguards.ts';
 import { WorkerInstall } from './worker-install/worker-install.ts';
-import type { WorkerProps } from './worker-install/worker-props.ts';
+import type { AgentProps, WorkerProps } from './worker-install/worker-props.ts';
 
 export interface IdleFenceProps extends CommonProps {
   /** The group to fence, in the same stack. */
   readonly autoScalingGroup: AutoScalingGroup;
   /** Installs the worker from the group's user data, on Amazon Linux 2023 or an image that has Node 22. @default you run the worker yourself */
   readonly worker?: WorkerProps;
+  /** Installs `idlefence agent` in the same way, for CI runners, Celery and other programs that take holds. @default false */
+  readonly agent?: boolean | AgentProps;
   /** The instances' role, where the launch template is imported. @default the group's role */
   readonly instanceRole?: IRole;
 }
@@ -34,6 +36,8 @@ const DELETION_MARGIN_MS = UNKNOWN_GRACE_MS + 5 * MINUTE;
 export class IdleFence extends IdleFenceControlPlane {
   constructor(scope: Construct, id: string, props: IdleFenceProps) {
     const { autoScalingGroup, queue, worker, logRetention } = props;
+    const agent = props.agent === true ? {} : props.agent || undefined;
+    const installs = Boolean(worker ?? agent);
     const group = groupResource(scope, autoScalingGroup);
     const serviceLinkedRoleArn = props.serviceLinkedRoleArn ?? group.serviceLinkedRoleArn;
     const weights = props.weights ?? readWeights(group);
@@ -46,7 +50,7 @@ export class IdleFence extends IdleFenceControlPlane {
     if (safeguards.policy) attachPolicy(this, group);
     else detachPolicy(group);
     if (safeguards.protection) group.newInstancesProtectedFromScaleIn = true;
-    checkGroup(this, group, safeguards, worker !== undefined);
+    checkGroup(this, group, safeguards, installs);
     if (safeguards.policy && !props.weights) checkWeights(this, group, weights);
 
     const role = props.instanceRole ?? autoScalingGroup.grantPrincipal;
@@ -56,12 +60,13 @@ export class IdleFence extends IdleFenceControlPlane {
     // Auto Scaling tests the permission on the alias at the moment that the group names it.
     group.node.addDependency(this.ready, this.grantWorker(role), ...(queue ? [queue] : []));
     dependOnNetwork(group);
-    if (worker) {
+    if (installs) {
       // This is evaluated at synth, since a load balancer or a cluster can be attached after the fence is made.
+      // The agent's clients are other work, which may go on without it.
       const isOnlyWork = (): boolean =>
-        !safeguards.shadow && (props.workerInstalled ?? !runsOtherWork(autoScalingGroup));
+        !safeguards.shadow && (props.workerInstalled ?? !(agent || runsOtherWork(autoScalingGroup)));
       const environment = this.workerEnvironment;
-      new WorkerInstall(this, 'Worker', { group: autoScalingGroup, role, worker, environment, isOnlyWork });
+      new WorkerInstall(this, 'Worker', { group: autoScalingGroup, role, worker, agent, environment, isOnlyWork });
       this.reconciler.addEnvironment(
         envName('workerInstalled'),
         Lazy.uncachedString({ produce: () => `${isOnlyWork()}` }),

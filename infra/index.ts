@@ -17,4 +17,4 @@ export type { ReplaceOutdatedProps } from './parts/rollout.ts';
 export type { GuardProps, TerminationHookProps } from './parts/safeguards.ts';
 export type { ScalingProps } from './parts/scaling.ts';
 export type { RecordAccess } from './parts/worker-access.ts';
-export type { WorkerProps } from './worker-install/worker-props.ts';
+export type { AgentProps, WorkerProps } from './worker-install/worker-props.ts';

@@ -68,9 +68,9 @@ export function replacesInstances(group: CfnAutoScalingGroup): boolean {
 function shadowProblem(group: CfnAutoScalingGroup): string | false {
   return (
     replacesInstances(group) &&
-    "worker changes the user data, so the group's rolling update, refresh or replacement would replace every " +
+    "Installing the agent or the worker changes the user data, so the group's rolling update, refresh or replacement would replace every " +
       "instance, and in shadow mode that kills running jobs. Remove the group's updatePolicy, in a deploy of its " +
-      'own if the group is running, or leave out worker.'
+      'own if the group is running, or leave out worker and agent.'
   );
 }
 

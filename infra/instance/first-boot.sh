@@ -1,5 +1,6 @@
 #!/bin/bash
-# Starts the worker from the construct's user data, which has put `start`, and perhaps `files`, beside this script.
+# Starts the worker, the agent or both, from the construct's user data. That has put `start` and perhaps `files` beside
+# this script for the worker, and `start-agent` and perhaps `agent-files` for the agent.
 set -euo pipefail
 cd "$(dirname "$0")"
 root=${DESTDIR:-}
@@ -20,12 +21,25 @@ if [[ ${1:-} == --find-group ]]; then
     fi
     sleep $((5 + RANDOM % 10))
   done
-  echo "export IDLEFENCE_GROUP=${group@Q}" | cat - start >start.new
-  mv start.new start
+  for script in start start-agent; do
+    [[ -f $script ]] || continue
+    echo "export IDLEFENCE_GROUP=${group@Q}" | cat - "$script" >with-group
+    mv with-group "$script"
+  done
 fi
 
-install -m 644 start "$root/etc/idlefence/start"
-if [[ -d files ]]; then cp -R files/. "$root/var/lib/idlefence"; fi
-chown -R idlefence: "$root/var/lib/idlefence"
-# The unit waits for the user data to end, so the user data must not wait for the unit.
-systemctl start --no-block idlefence.service
+if [[ -f start-agent ]]; then
+  install -m 644 start-agent "$root/etc/idlefence/start-agent"
+  # The agent runs as root, so its files are kept apart from those that jobs may change.
+  install -d "$root/opt/idlefence"
+  if [[ -d agent-files ]]; then cp -R agent-files/. "$root/opt/idlefence"; fi
+  systemctl start --no-block idlefence-agent.service
+fi
+
+if [[ -f start ]]; then
+  install -m 644 start "$root/etc/idlefence/start"
+  if [[ -d files ]]; then cp -R files/. "$root/var/lib/idlefence"; fi
+  chown -R idlefence: "$root/var/lib/idlefence"
+  # The unit waits for the user data to end, so the user data must not wait for the unit.
+  systemctl start --no-block idlefence.service
+fi

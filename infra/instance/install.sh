@@ -1,7 +1,9 @@
 #!/bin/bash
-# Installs the idlefence command and its unit. Run it as root. It uses the Node that is there if that is version 22 or
-# later, and otherwise installs Amazon Linux 2023's, x64 or arm64.
-# The unit runs /etc/idlefence/start, which is not written here. DESTDIR goes before every path.
+# Usage: install.sh [UNIT...]
+# Installs the idlefence command and its two units, and enables those that are named. Run it as root. It uses the Node
+# that is there if that is version 22 or later, and otherwise installs Amazon Linux 2023's, x64 or arm64.
+# The unit `idlefence`, which is the default, runs /etc/idlefence/start, and `idlefence-agent` runs
+# /etc/idlefence/start-agent. Neither script is written here. DESTDIR goes before every path.
 set -euo pipefail
 cd "$(dirname "$0")"
 root=${DESTDIR:-}
@@ -43,10 +45,10 @@ if [[ $node != */node-22 ]]; then
   ln -sf "$node" "$root/usr/local/bin/node-22"
 fi
 
-id idlefence >/dev/null 2>&1 || useradd --system --home-dir /var/lib/idlefence --shell /sbin/nologin idlefence
+id idlefence >/dev/null 2>&1 || useradd --system --user-group --home-dir /var/lib/idlefence --shell /sbin/nologin idlefence
 install -d "$root/etc/idlefence" "$root/var/lib/idlefence"
 install -D -m 644 idlefence.mjs "$root/usr/local/lib/idlefence/idlefence.mjs"
 install -m 644 THIRD-PARTY-NOTICES.txt "$root/usr/local/lib/idlefence"
-install -D -m 644 idlefence.service "$root/etc/systemd/system/idlefence.service"
+install -D -m 644 -t "$root/etc/systemd/system" idlefence.service idlefence-agent.service
 install -D -m 755 idlefence.sh "$root/usr/local/bin/idlefence"
-systemctl enable idlefence.service
+systemctl enable "${@:-idlefence.service}"

@@ -9,14 +9,15 @@ import { envName } from '../../lib/core/spelling.ts';
 import { launchData } from '../checks/group-checks.ts';
 import { attachedTo, checkAtSynth, refuse, rendered, warnAtSynth } from '../checks/synth.ts';
 import { builtPath } from '../prebuilt-function.ts';
-import { startScript } from './start-script.ts';
+import { agentStartScript, startScript } from './start-script.ts';
 import { workerAsset } from './worker-asset.ts';
-import type { WorkerProps } from './worker-props.ts';
+import type { AgentProps, WorkerProps } from './worker-props.ts';
 
 export interface WorkerInstallProps {
   readonly group: AutoScalingGroup;
   readonly role: IGrantable;
-  readonly worker: WorkerProps;
+  readonly worker?: WorkerProps;
+  readonly agent?: AgentProps;
   readonly environment: Readonly<Record<string, string>>;
   /** Whether an instance has no other work, and so may be powered off if the installation fails. Asked at synth. */
   isOnlyWork(): boolean;
@@ -29,7 +30,7 @@ const HEADING = '# Installs the idlefence worker.';
  */
 const POWER_OFF = 'test -n "$(docker ps --quiet 2>/dev/null)" || shutdown -P +30';
 const LARGEST_USER_DATA_BYTES = 16 * 1024;
-const BY_HAND = 'Or leave out worker, and install it in your image.';
+const BY_HAND = 'Or leave out worker and agent, and install idlefence in your image.';
 
 function userDataOf(scope: Construct, group: AutoScalingGroup): UserData {
   if (group.osType === OperatingSystemType.WINDOWS) refuse(scope, 'The worker needs Linux, not Windows.');
@@ -68,10 +69,11 @@ function isStoppedEarly(group: CfnAutoScalingGroup): boolean {
   );
 }
 
-/** Adds to the group's user data what installs and starts the worker. */
+/** Adds to the group's user data what installs and starts the worker, the agent or both. */
 export class WorkerInstall extends Construct {
-  constructor(scope: Construct, id: string, { group, role, worker, environment, isOnlyWork }: WorkerInstallProps) {
+  constructor(scope: Construct, id: string, props: WorkerInstallProps) {
     super(scope, id);
+    const { group, role, worker, agent, environment, isOnlyWork } = props;
     const resource = group.node.defaultChild as CfnAutoScalingGroup;
     const { region } = Stack.of(this);
     const userData = userDataOf(scope, group);
@@ -79,7 +81,7 @@ export class WorkerInstall extends Construct {
     // instance's tags be relied on: in metadata, one key with a slash or a space fails the launch.
     const name: unknown = resource.stack.resolve(resource.autoScalingGroupName);
     const named = name === undefined ? {} : { [envName('group')]: resource.autoScalingGroupName };
-    const start = startScript(scope, worker, { AWS_REGION: region, ...environment, ...named });
+    const fixed = { AWS_REGION: region, ...environment, ...named };
     if (name === undefined) {
       Grant.addToPrincipal({
         grantee: role,
@@ -87,9 +89,10 @@ export class WorkerInstall extends Construct {
         resourceArns: ['*'],
       });
     }
-    const { files } = worker;
-    if (files !== undefined && !statSync(files, { throwIfNoEntry: false })?.isDirectory()) {
-      refuse(scope, `worker.files must be a folder, and ${JSON.stringify(files)} is none.`);
+    for (const [owner, files] of Object.entries({ worker: worker?.files, agent: agent?.files })) {
+      if (files !== undefined && !statSync(files, { throwIfNoEntry: false })?.isDirectory()) {
+        refuse(scope, `${owner}.files must be a folder, and ${JSON.stringify(files)} is none.`);
+      }
     }
 
     const unpack = (id: string, path: string, folder: string): string[] => [
@@ -106,9 +109,11 @@ export class WorkerInstall extends Construct {
       `export AWS_REGION=${quote(region)} AWS_RETRY_MODE=standard AWS_MAX_ATTEMPTS=20`,
       'cd "$(mktemp -d)"',
       ...unpack('Package', builtPath('instance'), '.'),
-      ...(files === undefined ? [] : unpack('Files', files, 'files')),
-      ...hereDocument('start', start),
-      'bash install.sh',
+      ...(worker?.files === undefined ? [] : unpack('Files', worker.files, 'files')),
+      ...(agent?.files === undefined ? [] : unpack('AgentFiles', agent.files, 'agent-files')),
+      ...(worker ? hereDocument('start', startScript(scope, worker, fixed)) : []),
+      ...(agent ? hereDocument('start-agent', agentStartScript(scope, agent, fixed)) : []),
+      agent ? `bash install.sh idlefence-agent${worker ? ' idlefence' : ''}` : 'bash install.sh',
       `bash first-boot.sh${name === undefined ? ' --find-group' : ''}`,
       ')',
       // Apart, since `( ) || exit` would turn `set -e` off.
@@ -121,7 +126,7 @@ export class WorkerInstall extends Construct {
       scope,
       () =>
         Buffer.byteLength(userData.render()) + POWER_OFF.length > LARGEST_USER_DATA_BYTES &&
-        "The user data is over EC2's limit of 16 KiB. Move long text to worker.files.",
+        "The user data is over EC2's limit of 16 KiB. Move long text to worker.files or agent.files.",
     );
     checkAtSynth(
       scope,

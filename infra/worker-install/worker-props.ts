@@ -1,7 +1,7 @@
 import type { Duration } from 'aws-cdk-lib';
 import type { Labels } from '../../lib/core/labels.ts';
 import type { WorkerOptions } from '../../lib/core/settings.ts';
-import type { WORKER_SETTINGS } from '../../lib/core/settings-table.ts';
+import type { FENCE_SETTINGS, WORKER_SETTINGS } from '../../lib/core/settings-table.ts';
 
 type Table = typeof WORKER_SETTINGS;
 
@@ -23,5 +23,13 @@ export interface WorkerProps extends SettingProps {
   /** A local folder, which is copied to the worker's working directory. @default none */
   readonly files?: string;
   /** More variables for the worker and its jobs. They can be read in the launch template. @default none */
+  readonly environment?: Readonly<Record<string, string>>;
+}
+
+/** The agent to install, which serves holds to programs that are not idlefence's worker. */
+export interface AgentProps extends Pick<SettingProps, keyof SettingProps & keyof typeof FENCE_SETTINGS> {
+  /** A local folder, which is copied to the agent's working directory, `/opt/idlefence`. @default none */
+  readonly files?: string;
+  /** More variables for the agent, such as `IDLEFENCE_ON_TERMINATE`. They can be read in the launch template. @default none */
   readonly environment?: Readonly<Record<string, string>>;
 }

@@ -167,6 +167,8 @@ test.each([
   ['a group behind a load balancer', false, behindLoadBalancer],
   ['such a group with workerInstalled: true', true, () => behindLoadBalancer({ workerInstalled: true })],
   ['a member of an ECS cluster', false, () => withUserData(': ECS_CLUSTER=video')],
+  ['the agent, whose clients are other work', false, () => withWorker({ agent: true })],
+  ['the agent with workerInstalled: true', true, () => userStack({ fence: { agent: true, workerInstalled: true } })],
   ['shadow mode', false, () => withWorker({ shadow: true })],
   ['workerInstalled: false', false, () => withWorker({ workerInstalled: false })],
 ])('for %s, an instance with no worker is powered off or given up: %s', (_, replaced, make) => {
@@ -174,6 +176,31 @@ test.each([
   expect([status, calls.includes('shutdown -P +30')]).toEqual([1, replaced]);
   const { Variables } = deployment.get('FenceReconcilerFunction').Properties.Environment;
   expect(Variables.IDLEFENCE_WORKER_INSTALLED).toBe(`${replaced}`);
+});
+
+test.each([
+  ['alone', undefined, 'idlefence-agent', ['idlefence-agent.service']],
+  ['beside the worker', WORKER, 'idlefence-agent idlefence', ['idlefence-agent.service', 'idlefence.service']],
+])('the agent is installed %s, with its own settings and files', (_, worker, enabled, started) => {
+  const files = scratchFolder();
+  writeFileSync(join(files, 'clean.sh'), 'cleans');
+  const { stack } = userStack({ fence: { worker, agent: { files, heartbeat: Duration.seconds(5) } } });
+  const { status, root, calls } = boot(stack, {});
+  const read = (path) => readFileSync(join(root, path), 'utf8');
+  expect([status, read('opt/idlefence/clean.sh')]).toEqual([0, 'cleans']);
+  expect(read('etc/idlefence/start-agent')).toMatch(/GROUP='workers'.*TABLE=.*HEARTBEAT=5s\nexec idlefence agent\n$/s);
+  expect(calls.filter((line) => line.startsWith('systemctl'))).toEqual([
+    `systemctl enable ${enabled}`,
+    ...started.map((unit) => `systemctl start --no-block ${unit}`),
+  ]);
+});
+
+test.each([
+  [{ concurrency: 2 }, /no prop agent\.concurrency/],
+  [{ files: '/no/such/folder' }, /agent\.files must be a folder/],
+  [{ environment: { IDLEFENCE_TABLE: 'other' } }, /Remove it from agent\.environment/],
+])('agent: %j is refused', (agent, message) => {
+  expect(() => userStack({ fence: { agent } })).toThrow(message);
 });
 
 test('an instance whose installation failed stays on until it has raised the alarm', () => {
