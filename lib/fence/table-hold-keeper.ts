@@ -33,6 +33,8 @@ export class TableHoldKeeper extends HoldKeeper<TableKeeperServices> {
   annotations: (WriteContributor & { readonly jobTimings: JobTimings }) | undefined;
   /** In the agent: the holds of its clients. */
   clientHolds: WriteContributor | undefined;
+  /** In the agent: what it says about its clients' jobs. None of it bears on safety. */
+  clientJobs: WriteContributor | undefined;
   protected readonly lingerMs = SECOND;
   readonly #settings: TableKeeperSettings;
   readonly #writer: RecordWriter;
@@ -84,6 +86,7 @@ export class TableHoldKeeper extends HoldKeeper<TableKeeperServices> {
     this.#leases.saw(record);
     this.annotations?.saw(record);
     this.clientHolds?.saw(record);
+    this.clientJobs?.saw(record);
     this.#recovering = this.#recover(record);
     return this.#settings.holdId in record.holds;
   }
@@ -93,7 +96,7 @@ export class TableHoldKeeper extends HoldKeeper<TableKeeperServices> {
     const { host, cleanUp } = this.services;
     const { holdId, source } = this.#settings;
     let record = this.#heartbeat(stored);
-    for (const part of [this.annotations, this.#leases, this.#recovery, this.clientHolds]) {
+    for (const part of [this.annotations, this.#leases, this.#recovery, this.clientHolds, this.clientJobs]) {
       record = part?.apply(record) ?? record;
     }
     // Someone may have deleted the record by hand. New jobs must not trust a hold that is not there.

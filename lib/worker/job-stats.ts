@@ -9,6 +9,8 @@ import { parseReport } from './report.ts';
 export interface TrackedJob {
   /** A wrong report is logged once and ignored. It must not cost a job of hours. */
   report(given: unknown): void;
+  /** The timings of this job alone, for a job that has a hold to itself. */
+  timings(): JobTimings;
   /** @param completed the job ran to its end, so its length helps to predict other jobs */
   end(completed: boolean): void;
 }
@@ -52,9 +54,12 @@ export class JobStats {
   }
 
   get timings(): JobTimings {
+    return this.#timingsOf([...this.#running]);
+  }
+
+  #timingsOf(running: readonly RunningJob[]): JobTimings {
     const { clock } = this.#services;
     const wall = (monotonic: number): number => Math.round(clock.now() + monotonic - clock.monotonic());
-    const running = [...this.#running];
     const estimates = running.flatMap(({ endsAt }) => endsAt ?? []);
     const unestimated = running.filter(({ endsAt }) => endsAt === undefined).slice(-MOST_STARTS);
     return {
@@ -105,9 +110,10 @@ export class JobStats {
     return this.#lengthsMs.length > 0 && this.#lengthsMs.every((lengthMs) => lengthMs < this.#heartbeatMs);
   }
 
-  begin(jobId: string): TrackedJob {
+  /** @param ageMs how long the job has been running already */
+  begin(jobId: string, { ageMs = 0 } = {}): TrackedJob {
     const { clock, log } = this.#services;
-    const running: RunningJob = { id: jobId, startedAt: clock.monotonic() };
+    const running: RunningJob = { id: jobId, startedAt: clock.monotonic() - ageMs };
     this.#running.add(running);
     const { minute, started } = this.startCounts;
     this.#starts = { minute, started: started.with(0, (started[0] ?? 0) + 1) };
@@ -119,6 +125,7 @@ export class JobStats {
         warned = true;
         log({ level: 'warn', event: 'report-ignored', message: problem, jobId });
       },
+      timings: () => this.#timingsOf([running]),
       end: (completed) => {
         this.#running.delete(running);
         const lengthMs = Math.round(clock.monotonic() - running.startedAt);

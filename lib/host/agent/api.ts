@@ -7,18 +7,29 @@ import { type ClientHolds, MOST_HOLDS } from '../../fence/client-holds.ts';
 import type { Holder, ProcessName } from '../../fence/record.ts';
 import type { RecoveryServices } from '../../fence/recovery.ts';
 import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
+import { parseReport } from '../../worker/report.ts';
 import { isRunning, nameOf, readStatus } from '../process/proc.ts';
-import { COMMAND_PARAMETER, type GrantedHold, type HoldRequest, LONGEST_WAIT_MS, toAgentState } from './protocol.ts';
+import type { ClientJobs } from './client-jobs.ts';
+import {
+  COMMAND_PARAMETER,
+  type GrantedHold,
+  type HoldRequest,
+  JOB_PARAMETER,
+  LONGEST_WAIT_MS,
+  toAgentState,
+} from './protocol.ts';
 
 type HttpReply = readonly [status: number, body: object];
 
 export const AGENT_SOURCE = 'agent';
 const LARGEST_BODY = 4096;
-const HOLD_PATH = /^\/holds\/([\w.-]{1,64})$/;
+const HOLD_PATH = /^\/holds\/([\w.-]{1,64})(\/report)?$/;
+const USAGE =
+  'Use GET /state, PUT or DELETE /holds/ID, or POST /holds/ID/report. An ID has up to 64 letters, digits and . _ -';
 
+const json = v.pipe(v.string(), v.parseJson());
 const holdRequest = v.pipe(
-  v.string(),
-  v.parseJson(),
+  json,
   v.strictObject({
     pid: v.pipe(v.number(), v.integer(), v.minValue(1), v.maxValue(2 ** 31 - 1)),
     pidNamespace: v.pipe(
@@ -30,11 +41,11 @@ const holdRequest = v.pipe(
   }),
 );
 
-async function readHoldRequest(request: IncomingMessage): Promise<HoldRequest> {
+async function readBody<Body>(request: IncomingMessage, schema: v.GenericSchema<string, Body>): Promise<Body> {
   const text = await getStream(request.iterator({ destroyOnReturn: false }), { maxBuffer: LARGEST_BODY }).catch(() => {
     throw new SettingError(`The body must be ${LARGEST_BODY} bytes at most.`);
   });
-  const result = v.safeParse(holdRequest, text, { abortEarly: true });
+  const result = v.safeParse(schema, text, { abortEarly: true });
   if (result.success) return result.output;
   throw new SettingError(`${v.getDotPath(result.issues[0]) ?? 'The body'}: ${result.issues[0].message}.`);
 }
@@ -50,6 +61,7 @@ function readCommand(text: string): ProcessName[] {
 export function agentApi(
   keeper: TableHoldKeeper,
   clientHolds: ClientHolds,
+  clientJobs: ClientJobs,
   { clock, host, log, cleanUp }: RecoveryServices,
 ): RequestListener {
   const { boot, pidNamespace: ownNamespace, uid: ownUser } = host.describe();
@@ -72,17 +84,33 @@ export function agentApi(
     return commands ? { ...seen, processGroups: commands } : { ...seen, ownGroup: readStatus(pid)?.group || undefined };
   }
 
-  async function hold(id: string, asked: HoldRequest, command: string | null): Promise<HttpReply> {
+  async function hold(id: string, asked: HoldRequest, query: URLSearchParams): Promise<HttpReply> {
+    const command = query.get(COMMAND_PARAMETER);
     const holder = describeClient(asked, command === null ? undefined : readCommand(command));
     const answer = await clientHolds.hold(id, holder, asked.despiteCordon ?? false);
     if (answer.kind === 'refused')
       return [answer.notice.why === 'unavailable' ? 503 : 409, toAgentState(answer.notice)];
     if (answer.kind === 'taken') return [403, { error: `The hold ${id} belongs to another process.` }];
     if (answer.kind === 'full') return [429, { error: `An instance has ${MOST_HOLDS} holds at most.` }];
+    if (query.has(JOB_PARAMETER)) clientJobs.asJob(id);
     const inSight = ownUser === 0 || holder.uid === undefined || holder.uid === ownUser;
     const watched = asked.pidNamespace === ownNamespace && inSight;
     const afterExit = cleanUp ? 'prove-and-clean-up' : 'prove';
     return [200, { id, ...({ watched, afterExit: watched ? afterExit : undefined } satisfies GrantedHold) }];
+  }
+
+  /** Costs no write, since the report goes with the next one. */
+  function report(id: string, given: unknown): HttpReply {
+    const parsed = parseReport(given);
+    if (typeof parsed === 'string') throw new SettingError(parsed);
+    const job = clientJobs.asJob(id);
+    job?.report(given);
+    return job ? [200, { id }] : [404, { error: `There is no hold ${id}.` }];
+  }
+
+  async function release(id: string): Promise<HttpReply> {
+    clientJobs.releasing(id);
+    return [(await clientHolds.release(id)) ? 200 : 202, { id }];
   }
 
   /** With `after`, waits until the state is another, or for a minute. */
@@ -103,12 +131,13 @@ export function agentApi(
 
   async function route(request: IncomingMessage, response: ServerResponse): Promise<HttpReply> {
     const { pathname, searchParams } = new URL(request.url ?? '', 'http://agent');
-    const id = HOLD_PATH.exec(pathname)?.[1];
+    const [, id, isReport] = HOLD_PATH.exec(pathname) ?? [];
     if (request.method === 'GET' && pathname === '/state') return state(searchParams.get('after'), response);
-    if (request.method === 'PUT' && id)
-      return hold(id, await readHoldRequest(request), searchParams.get(COMMAND_PARAMETER));
-    if (request.method === 'DELETE' && id) return [(await clientHolds.release(id)) ? 200 : 202, { id }];
-    return [404, { error: 'Use GET /state, or PUT or DELETE /holds/ID. An ID has up to 64 letters, digits and . _ -' }];
+    if (request.method === 'POST' && id && isReport) return report(id, await readBody(request, json));
+    if (request.method === 'PUT' && id && !isReport)
+      return hold(id, await readBody(request, holdRequest), searchParams);
+    if (request.method === 'DELETE' && id && !isReport) return release(id);
+    return [404, { error: USAGE }];
   }
 
   return async (request, response) => {

@@ -19,6 +19,12 @@ export interface HoldRequest {
  */
 export const COMMAND_PARAMETER = 'command';
 
+/**
+ * In the query of `PUT /holds/ID`, with no value: the hold is for one job, so its age and length help the policy choose.
+ * A report says the same.
+ */
+export const JOB_PARAMETER = 'job';
+
 /** The reply to a hold that is granted. */
 export interface GrantedHold {
   /** The agent can see this process, so it need not be told again that the hold is in use. */

@@ -7,6 +7,7 @@ import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
 import type { Stop } from '../../worker/work.ts';
 import { type ProcessOptions, runRealFence } from '../wiring.ts';
 import { AGENT_SOURCE, agentApi } from './api.ts';
+import { ClientJobs } from './client-jobs.ts';
 import { listenPrivately } from './socket.ts';
 
 type AgentProcess = ProcessOptions<FenceSettings> & Stop;
@@ -20,9 +21,12 @@ export function runAgent(
   return runRealFence(agent, AGENT_SOURCE, async (state, services) => {
     const keeper = state.keeper as TableHoldKeeper;
     const clientHolds = new ClientHolds(keeper, services);
+    const clientJobs = new ClientJobs(state.stats, services.clock);
+    keeper.clientJobs = clientJobs;
     // This write takes over the holds of an earlier agent's clients.
     await keeper.writeNow();
-    const server = await listenPrivately(socket.path, socket.group, agentApi(keeper, clientHolds, services), log);
+    const api = agentApi(keeper, clientHolds, clientJobs, services);
+    const server = await listenPrivately(socket.path, socket.group, api, log);
     log({ level: 'info', event: 'started', message: `Serving holds at ${socket.path}.` });
     if (!draining.aborted) await once(draining, 'abort');
     await outlastClients(keeper, agent);

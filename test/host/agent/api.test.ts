@@ -1,17 +1,23 @@
 // The agent's real socket and client, in front of a hold keeper in virtual time.
+
+import { once } from 'node:events';
 import { statSync } from 'node:fs';
+import { request } from 'node:http';
 import { join } from 'node:path';
+import { json } from 'node:stream/consumers';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { ClientHolds } from '../../../lib/fence/client-holds.ts';
 import { TableHoldKeeper } from '../../../lib/fence/table-hold-keeper.ts';
 import { withClaim } from '../../../lib/fence/transitions.ts';
 import { agentApi } from '../../../lib/host/agent/api.ts';
 import { AgentClient } from '../../../lib/host/agent/client.ts';
+import { ClientJobs } from '../../../lib/host/agent/client-jobs.ts';
 import { HeldCommand } from '../../../lib/host/agent/hold-command.ts';
 import { LONGEST_WAIT_MS } from '../../../lib/host/agent/protocol.ts';
 import { listenPrivately } from '../../../lib/host/agent/socket.ts';
 import { thisHost } from '../../../lib/host/proof/this-host.ts';
 import { InstanceWatch } from '../../../lib/worker/instance-watch.ts';
+import { JobStats } from '../../../lib/worker/job-stats.ts';
 import { eventually, scratchFolder } from '../../support/processes.ts';
 import { identityOf } from '../../support/records.ts';
 import { world } from '../../support/world.ts';
@@ -27,6 +33,7 @@ async function startAgent({ uid = USER, targetState = 'InService' } = {}) {
   await instance.start(5000);
   const settings = { identity: identityOf('i-1'), holdId: 'agent', source: 'agent', heartbeatMs: 20_000 };
   const keeper = new TableHoldKeeper(services, settings, instance);
+  keeper.clientJobs = new ClientJobs(new JobStats(services, settings), w.clock);
   await keeper.start();
 
   const waits = new Set();
@@ -40,10 +47,14 @@ async function startAgent({ uid = USER, targetState = 'InService' } = {}) {
   const server = await listenPrivately(
     socket,
     undefined,
-    agentApi(keeper, new ClientHolds(keeper, services), { ...services, clock: { after } }),
+    agentApi(keeper, new ClientHolds(keeper, services), keeper.clientJobs, { ...services, clock: { after } }),
   );
   onTestFinished(() => void server.close().closeAllConnections());
-  return { w, server, socket, waits, client: new AgentClient(socket) };
+  async function send(method, path, body) {
+    const [response] = await once(request({ socketPath: socket, method, path }).end(body), 'response');
+    return [response.statusCode, (await json(response)).error];
+  }
+  return { w, send, server, socket, waits, client: new AgentClient(socket) };
 }
 
 test('a client that watches the state leaves no timer when the agent hangs up', async () => {
@@ -64,6 +75,35 @@ test.each([
   const { w, client } = await startAgent({ uid });
   expect(await client.hold('a', {})).toMatchObject({ status: 200, watched });
   expect(w.record('i-1').holds['guest-a'].uid).toBe(USER);
+});
+
+test('a hold shows job timings only once it has reported, and they count from its start', async () => {
+  const { w, send, client } = await startAgent();
+  await client.hold('a', {});
+  const startedAt = w.clock.now();
+  await w.advance(60_000);
+  expect(w.record('i-1').holds['guest-a'].outlook).toBeUndefined();
+  expect(await send('POST', '/holds/a/report', '{"progress":0.25}')).toEqual([200, undefined]);
+  await w.advance(20_000);
+  expect(w.record('i-1').holds['guest-a'].outlook).toMatchObject({
+    jobs: 1,
+    oldestStart: startedAt,
+    endsAt: startedAt + 240_000,
+  });
+});
+
+test.each([
+  ['a', '{"progress":50}', 400, "The report's progress must be a number from 0 to 1, but has 50."],
+  ['a', '{"progress"', 400, expect.stringMatching(/^The body: Invalid JSON/)],
+  ['b', '{}', 404, 'There is no hold b.'],
+])('a report for the hold %s of %s is refused, and changes no hold', async (id, body, ...reply) => {
+  const { w, send, client } = await startAgent();
+  await client.hold('a', {});
+  expect(await send('POST', `/holds/${id}/report`, body)).toEqual(reply);
+  await w.advance(20_000);
+  expect(Object.entries(w.record('i-1').holds).map(([key, { outlook }]) => [key, outlook])).toEqual([
+    ['guest-a', undefined],
+  ]);
 });
 
 test('a service on a claimed instance that is terminating asks for one hold, and then only watches', async () => {
