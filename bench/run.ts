@@ -7,6 +7,7 @@ import { Harness, type ResultRow } from './harness.ts';
 import { idleWorker } from './idle.ts';
 import { operations } from './operations.ts';
 import { coldStarts, growth, massScaleIn, memory, warmCalls } from './policy.ts';
+import { pythonHolds } from './python.ts';
 import { simulation } from './simulation.ts';
 import { commandStart, jobStart } from './starts.ts';
 import { commandJobs, throughput } from './throughput.ts';
@@ -23,6 +24,7 @@ const BENCHMARKS: Record<string, (harness: Harness) => AsyncIterable<ResultRow>>
   idle: idleWorker,
   cost,
   commands: commandStart,
+  python: pythonHolds,
   operations,
   simulate: simulation,
 };

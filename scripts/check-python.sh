@@ -1,10 +1,15 @@
 #!/usr/bin/env bash
-# Lints and type-checks the Python code, with tools that it installs in an ignored folder.
+# Installs the tools of `npm run test:python` in an ignored folder, and lints and type-checks the Python code.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# The installations run side by side. Each script below waits for its own, and reports any failure.
+for tool in celery redis; do bash "scripts/tools/$tool.sh" >/dev/null & done
 tools=$(bash scripts/tools/python-checkers.sh)
 "$tools/bin/ruff" --version
-"$tools/bin/ruff" check --no-cache examples
+"$tools/bin/ruff" check --no-cache .
+"$tools/bin/ruff" format --no-cache --check .
 "$tools/bin/mypy" --version
-"$tools/bin/mypy" --strict --cache-dir .cache/mypy examples/python-client
+"$tools/bin/mypy" --config-file clients/python/pyproject.toml --cache-dir .cache/mypy clients/python/src
+"$(bash scripts/tools/celery.sh)/bin/celery" --version
+"$(bash scripts/tools/redis.sh)/bin/redis-server" --version

@@ -8,7 +8,7 @@ bootstrap() {
   # The way to the packages is the machine's own, with its proxy if it has one.
   apt-config dump | grep -E '^Acquire::(Check-|https?::)' >apt.conf || true
   usr/bin/mmdebstrap --quiet --mode=root --variant=essential --aptopt="$PWD/apt.conf" --dpkgopt=force-unsafe-io \
-    --include=systemd-sysv,systemd-container,dbus,cloud-init,awscli,unzip,zip,docker.io,celery,sudo bookworm root
+    --include=systemd-sysv,systemd-container,dbus,cloud-init,awscli,unzip,zip,docker.io,celery,python3-redis,redis-tools,sudo bookworm root
 }
 
 [[ $(uname) == Linux && $EUID == 0 ]] || fail 'This check needs Linux and root, to install a Debian system and boot it.'

@@ -44,6 +44,13 @@ unpack_debian() {
   rm -rf .apt
 }
 
+# install_conda PACKAGE...
+# Makes the current folder an environment with these packages from conda-forge.
+install_conda() {
+  command -v micromamba >/dev/null || fail "This check installs packages from conda-forge ($*), so it needs micromamba."
+  micromamba create --yes --quiet --prefix "$PWD" --override-channels --channel conda-forge "$@"
+}
+
 # install_python REQUIREMENT...
 # Makes the current folder a virtual environment, with these packages from PyPI.
 install_python() {

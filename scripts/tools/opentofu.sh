@@ -3,9 +3,7 @@
 source "$(dirname "$0")/install.sh"
 
 create_environment() {
-  command -v micromamba >/dev/null || fail 'This check installs OpenTofu from conda-forge, so it needs micromamba.'
-  micromamba create --yes --quiet --prefix "$PWD" --override-channels --channel conda-forge \
-    opentofu=1.11.5 terraform-provider-aws=6.46.0 terraform-provider-archive=2.8.0 terraform-provider-external=2.4.0
+  install_conda opentofu=1.11.5 terraform-provider-aws=6.46.0 terraform-provider-archive=2.8.0 terraform-provider-external=2.4.0
   # conda-forge files the providers under Terraform's registry, and OpenTofu looks for them under its own.
   mv plugins/registry.terraform.io plugins/registry.opentofu.org
 }

@@ -246,10 +246,11 @@ describe("a client in a container, on the agent's socket,", () => {
     await released(s);
   });
 
-  test('can be the Python example, which holds until a cordon', async (context) => {
+  test('can use the Python package, which holds until a cordon', async (context) => {
     const s = await setUp(context);
     await s.agent();
-    const client = onSocket(s, ['python3', '/app/examples/python-client/fence.py']);
+    const program = 'from idlefence import *\nwith hold():\n  print("held")\n  print(wait_for_drain().why)';
+    const client = onSocket(s, ['env', 'PYTHONPATH=/app/clients/python/src', 'python3', '-u', '-c', program]);
     await client.printed(/held/);
     expect(await s.holds()).toHaveLength(1);
     await s.cordon(600_000);

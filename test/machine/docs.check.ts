@@ -23,9 +23,10 @@ const BLOCKS = globSync(['README.md', 'docs/**/*.md'], { cwd: ROOT }).flatMap((p
 
 const CELERY_TASKS = `import os, time
 from celery import Celery
-folders = dict.fromkeys(['data_folder_in', 'data_folder_out', 'control_folder'], '/srv/tasks')
-app = Celery(broker='filesystem://')
-app.conf.update(broker_transport_options=folders, worker_concurrency=1, worker_enable_remote_control=False)
+from idlefence.celery import fence
+app = Celery(broker='redis+socket:///srv/tasks/redis.sock')
+app.conf.update(worker_concurrency=1, worker_enable_remote_control=False)
+fence(app)
 
 @app.task
 def render(name):
@@ -55,9 +56,15 @@ async function withRenderer(s) {
 }
 
 async function celeryUnit(s, unit) {
-  const files = { '/etc/systemd/system/celery.service': unit, '/usr/lib/python3/dist-packages/tasks.py': CELERY_TASKS };
+  const [source, packages] = [join(ROOT, 'clients/python/src'), '/usr/lib/python3/dist-packages'];
+  const files = { '/etc/systemd/system/celery.service': unit, [`${packages}/tasks.py`]: CELERY_TASKS };
+  for (const file of globSync('**/*.py', { cwd: source }))
+    files[`${packages}/${file}`] = readFileSync(join(source, file));
   const machine = await s.launchInstalled({ files });
   await machine.run('useradd --system celery; install -d -o celery /srv/tasks');
+  // The image has redis-tools, whose checker is the server under another name. The server's package would start at each boot.
+  await machine.run(`ln -s /usr/bin/redis-check-rdb /srv/redis-server
+    systemd-run --uid celery --property Type=notify /srv/redis-server --supervised systemd --port 0 --unixsocket /srv/tasks/redis.sock --save ''`);
   expect(await machine.run('systemd-analyze verify celery.service 2>&1')).toBe('');
   const begin = async (name) => {
     await machine.run(`cd /srv/tasks; sudo -u celery celery -A tasks call tasks.render --args '["${name}"]'`);
@@ -72,13 +79,13 @@ async function celeryUnit(s, unit) {
 
   await begin('first');
   await s.cordon(8000);
-  await machine.journaled('celery', 'Warm shutdown');
+  await machine.journaled('celery', 'Taking no new tasks: the instance is cordoned');
   expect(await s.holds()).toHaveLength(1);
   machine.write('/srv/first');
   await machine.journaled('celery', 'finished first');
   await s.released();
 
-  // The cordon lapses, and Celery is started again.
+  // The cordon lapses, and Celery takes tasks again.
   await begin('second');
   const stopping = machine.run('systemctl stop celery');
   await s.heartbeats(4);

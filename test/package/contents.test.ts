@@ -21,7 +21,15 @@ test('publint has nothing to say of the tarball, which holds no source and no st
   expect((await publint({ pack: { tarball }, strict: true })).messages).toEqual([]);
   const paths = files.map(({ path }) => path);
   const tops = new Set(paths.map((path) => path.split('/')[0]));
-  expect([...tops].sort()).toEqual(['CHANGELOG.md', 'README.md', 'dist', 'docs', 'examples', 'package.json']);
+  expect([...tops].sort()).toEqual([
+    'CHANGELOG.md',
+    'README.md',
+    'clients',
+    'dist',
+    'docs',
+    'examples',
+    'package.json',
+  ]);
   expect(paths).toEqual(expect.arrayContaining(globSync('dist/**/*.*', { cwd: ROOT })));
 });
 

@@ -2,8 +2,9 @@ import { defineConfig } from 'vitest/config';
 
 export default defineConfig({
   test: {
-    include: ['test/python/client.ts'],
+    include: ['test/python/*.check.ts'],
     setupFiles: ['test/support/setup.ts'],
-    testTimeout: 90_000,
+    testTimeout: 180_000,
+    maxConcurrency: 3,
   },
 });

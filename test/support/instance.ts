@@ -41,6 +41,7 @@ export function useInstance() {
     return {
       ...s,
       ...{ DIR, socket, env, start, node, instance, lines },
+      addInstance: s.instance,
       /** A line of the user's shell, in which `idlefence` is the built command. */
       shell: (line, more) =>
         start('bash', ['--norc', '-c', `idlefence() { exec "$NODE" "$CLI" "$@"; }\n${line}`], more),

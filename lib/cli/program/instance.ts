@@ -40,7 +40,7 @@ export function agentCommand(): Command {
 
 export function holdCommand(): Command {
   const summary = 'keep this instance while a command runs, through `idlefence agent`';
-  return command('hold', summary, 'idlefence hold -- ./backup.sh\n  idlefence hold --service -- celery -A tasks worker')
+  return command('hold', summary, 'idlefence hold -- ./backup.sh\n  idlefence hold --service -- ./queue-daemon')
     .usage('[options] -- CMD [ARG...]')
     .argument('<CMD...>', 'the command, run with no shell')
     .passThroughOptions()

@@ -1,0 +1,178 @@
+"""The fence in a worker's main process, between the broker and the pool.
+
+Celery acknowledges a task once a process of the pool has accepted it, or later. Until then the task is the broker's,
+whatever `acks_late` says, so this is where a hold can be refused at no cost. All of this runs on Celery's event loop,
+except `_hear`.
+"""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime, timezone
+from typing import Any
+
+from celery import signals
+from celery.concurrency.prefork import TaskPool
+from celery.exceptions import WorkerShutdown, WorkerTerminate
+from celery.worker import state
+
+from .._agent import log
+from .._holds import HoldRefused
+from .._notices import Notice, Watch
+from ._broker import Broker
+from ._running import RunningTask
+from ._waiting import WaitingTasks
+
+TICK_SECONDS = 0.1
+#: No task is fetched for this long after a refused hold, by when the watch has heard any notice behind it.
+REFUSED_SECONDS = 2.0
+REASONS = {
+    "unavailable": "the agent or DynamoDB is unavailable",
+    "spot-interruption": "EC2 is about to take the Spot instance",
+}
+
+
+def _check(consumer: Any) -> None:
+    if not isinstance(consumer.pool, TaskPool):
+        pool = type(consumer.pool).__module__.rpartition(".")[2]
+        raise SystemExit(
+            f"idlefence cannot fence the {pool} pool, which cannot stop a running task to hand it back. "
+            "Use --pool prefork, with --concurrency 1 for one task at a time."
+        )
+    if consumer.hub is None:
+        raise SystemExit(
+            f"idlefence cannot fence a worker on the {consumer.conninfo.transport_cls} broker, for which Celery has "
+            "no event loop. Use SQS, Redis or RabbitMQ, or run the worker under `idlefence hold --service`."
+        )
+
+
+class FencedWorker:
+    def __init__(self, consumer: Any, reruns: int) -> None:
+        _check(consumer)
+        self._consumer = consumer
+        self._reruns = reruns
+        self._waiting = WaitingTasks(consumer)
+        self._running: dict[Any, RunningTask] = {}
+        self._notice: Notice | None = Notice("unavailable")
+        self._deadline: datetime | None = None
+        self._refused_until = 0.0
+        self._stopping = False
+        self._last_reason: str | None = None
+        self._broker: Broker
+        self._watch: Watch | None = None
+        self._ticks: Any = None
+        self._send_to_pool, consumer.on_task_request = consumer.on_task_request, self._on_due
+        self._celery_loop, consumer.loop = consumer.loop, self._loop
+        signals.task_received.connect(self._on_received, weak=False)
+
+    def connected(self) -> None:
+        self._broker = Broker(self._consumer)
+        self._watch = self._watch or Watch(self._hear)
+        self._ticks = self._consumer.timer.call_repeatedly(TICK_SECONDS, self._tick)
+
+    def disconnected(self) -> None:
+        if self._ticks:
+            self._ticks.cancel()
+        self._waiting.forget()
+
+    def close(self) -> None:
+        """Called once the pool has stopped."""
+        if self._watch:
+            self._watch.close()
+        while self._running:
+            _, task = self._running.popitem()
+            task.return_if_unfinished()
+            task.release()
+
+    def _hear(self, notice: Notice | None) -> None:
+        self._notice = notice
+        # A Spot deadline stands, even if the agent goes away.
+        if notice is None or notice.deadline:
+            self._deadline = notice.deadline if notice else None
+
+    def _loop(self, *args: Any) -> None:
+        """Keeps the event loop going during a warm shutdown, in which a Spot notice may come or a process may die."""
+        try:
+            self._celery_loop(*args)
+        except WorkerShutdown:
+            self._stopping = True
+            self._tick()
+            events = self._consumer.hub.create_loop()
+            while self._running or self._broker.is_polling:
+                if state.should_terminate is not None and state.should_terminate is not False:
+                    raise WorkerTerminate(state.should_terminate) from None
+                if next(events, "ended") == "ended":
+                    events = self._consumer.hub.create_loop()
+            raise
+
+    def _on_received(self, sender: Any, request: Any, **_: Any) -> None:
+        if sender is self._consumer:
+            self._waiting.add(request)
+
+    def _on_due(self, request: Any) -> None:
+        self._waiting.make_due(request)
+        self._start_due()
+
+    @property
+    def _closed_because(self) -> str | None:
+        if self._stopping:
+            return "the worker is stopping"
+        if notice := self._notice:
+            return REASONS.get(notice.why, f"the instance is {notice.why}")
+        return "a hold was refused" if time.monotonic() < self._refused_until else None
+
+    def _tick(self) -> None:
+        reason = self._closed_because
+        if reason and reason != self._last_reason:
+            log.warning("Taking no new tasks: %s.", reason)
+        self._last_reason = reason
+        if reason and not self._broker.paused:
+            self._broker.pause()
+        elif not reason and self._broker.paused:
+            self._broker.resume()
+            log.info("Taking tasks.")
+        if reason:
+            for request in self._waiting.take_returnable():
+                if not request.acknowledged and not request.revoked():
+                    self._broker.hand_back(request)
+                    log.info("Handed %s back to the broker.", request.humaninfo())
+        for request, task in list(self._running.items()):
+            if task.was_dropped:
+                self._finish(request)
+            elif self._deadline and datetime.now(timezone.utc) >= self._deadline:
+                task.interrupt(self._consumer.pool)
+        self._start_due()
+
+    def _start_due(self) -> None:
+        while self._waiting.due and len(self._running) < self._consumer.pool.num_processes and not self._closed_because:
+            request = self._waiting.due[0]
+            if request.revoked():
+                self._waiting.remove_first_due()
+                continue
+            try:
+                self._running[request] = self._hold(request)
+            except HoldRefused as refusal:
+                log.warning("Not starting %s. %s", request.humaninfo(), refusal)
+                self._refused_until = time.monotonic() + REFUSED_SECONDS
+                return
+            self._waiting.remove_first_due()
+            self._send_to_pool(request)
+
+    def _hold(self, request: Any) -> RunningTask:
+        return RunningTask(
+            request,
+            self._reruns,
+            hand_back=lambda headers: self._broker.hand_back(request, headers),
+            # Celery puts off its acknowledgement to the loop's next turn, and timers come after that.
+            on_end=lambda: self._consumer.timer.call_after(0, self._finish, (request,)),
+        )
+
+    def _finish(self, request: Any) -> None:
+        task = self._running.pop(request, None)
+        if task is None:
+            return
+        try:
+            # With the next hold taken first, an instance with a backlog never shows as idle.
+            self._start_due()
+        finally:
+            task.release()
