@@ -10,15 +10,16 @@ const ASSUMED_BOOT_MS = 2 * MINUTE;
 /** How far back the long averages reach. */
 const LONG_MS = 6 * HOUR;
 /** The mean length of a job is taken from about this many jobs, or from as many job lengths of time if that is less. */
-const LENGTH_MEMORY = { jobs: 500, lengths: 8 };
+const LENGTH_MEMORY = { jobs: 2000, lengths: 8 };
 /** A jump in the load counts as no more than this many standard deviations, so that one rare burst buys no spare slots. */
 const LARGEST_JUMP = 10;
 
-const HEADROOM = { first: 0.5, most: 4 };
+/** The headroom stays within this many standard deviations, either way. */
+const MOST_HEADROOM = 4;
 /** The feedback aims a little under the target, so that the mean is met in spite of chance. */
-const AIM = 0.95;
+const AIM = 0.97;
 /** The headroom moves by 1 when the jobs of this much time, and this many bursts besides, have waited twice the target. */
-const FEEDBACK = { timeMs: HOUR, bursts: 40 };
+const FEEDBACK = { timeMs: 1.5 * HOUR, bursts: 80 };
 
 /** The time from the need for an instance until it takes jobs. */
 export const leadMs = ({ bootMs = ASSUMED_BOOT_MS }: Memory): number => bootMs + TICK_MS / 2;
@@ -38,21 +39,36 @@ const burstiness = ({ variance, longRate }: Memory): number => (longRate > 0 ? M
 
 /** The standard deviation of the change in the load while an instance boots. A lone job does not foretell another. */
 export function deviation(memory: Memory): number {
-  const rate = Math.max(0, memory.hourlyRate - HOUR / Math.min(HOUR, memory.watchedMs || HOUR));
+  const rate = Math.max(0, memory.hourlyRate - 1);
   return Math.sqrt((burstiness(memory) * rate * leadMs(memory)) / HOUR);
 }
 
-export const headroomOf = ({ headroom = HEADROOM.first }: Memory): number => headroom;
+/** Bursts make the wait a matter of luck, so it takes more of it to move the headroom. */
+const excessPerDeviation = (memory: Memory): number =>
+  (memory.longRate * FEEDBACK.timeMs) / HOUR + FEEDBACK.bursts * burstiness(memory);
+
+/**
+ * The headroom before any feedback. A job that finds no free slot waits for about a boot, so the target says what share
+ * of jobs may find none. That share falls about exponentially with the headroom.
+ */
+const firstHeadroom = (memory: Memory, targetWaitMs: number): number =>
+  Math.max(0, Math.min(MOST_HEADROOM, Math.log(leadMs(memory) / targetWaitMs)));
+
+/** How many standard deviations of the load to keep free. A negative number lets jobs wait for running ones to end. */
+export const headroomOf = (memory: Memory, targetWaitMs: number): number =>
+  Math.min(MOST_HEADROOM, firstHeadroom(memory, targetWaitMs) + memory.excessWaits / excessPerDeviation(memory));
 
 /** Moves an average toward a value that has lasted for `forMs`. */
 const averaged = ({ watchedMs }: Memory, average: number, value: number, forMs: number, overMs: number): number =>
   average + (value - average) * Math.min(1, forMs / Math.min(overMs, Math.max(watchedMs, 1)));
 
-/** Adds to the headroom for waiting that was more than the target allows, or takes from it for less. */
+/** Counts waiting against the target. What no headroom can make up for is forgotten, and so is what none can use up. */
 function withFeedback(memory: Memory, excessMs: number, targetWaitMs: number): Memory {
-  const jobs = (memory.longRate * FEEDBACK.timeMs) / HOUR + FEEDBACK.bursts * burstiness(memory);
-  const headroom = headroomOf(memory) + excessMs / (targetWaitMs * jobs);
-  return { ...memory, headroom: Math.max(-HEADROOM.most, Math.min(HEADROOM.most, headroom)) };
+  const first = firstHeadroom(memory, targetWaitMs);
+  const [least, most] = [-MOST_HEADROOM - first, MOST_HEADROOM - first];
+  const step = excessPerDeviation(memory);
+  const excessWaits = Math.max(least * step, Math.min(most * step, memory.excessWaits + excessMs / targetWaitMs));
+  return { ...memory, excessWaits };
 }
 
 /** Records and the queue are read at different moments, so only a difference that two surveys agree on counts. */
@@ -82,7 +98,7 @@ export function withSurvey(before: Memory, survey: Survey, { group, depth, targe
   const unmatched = depth.inFlight - survey.jobs;
   const shortSince = capacity < group.desiredCapacity ? (before.survey?.shortSince ?? now) : undefined;
   const rate = countedMs > 0 ? (started * HOUR) / countedMs : 0;
-  const latestMs = (jobMs(before) ?? HOUR) * 0.4 + 10 * leadMs(before);
+  const latestMs = (jobMs(before) ?? HOUR) * 0.7 + 15 * leadMs(before);
   const memory: Memory = {
     ...before,
     survey: {
@@ -104,9 +120,10 @@ export function withSurvey(before: Memory, survey: Survey, { group, depth, targe
     slotsPerUnit: survey.slotsPerUnit ?? before.slotsPerUnit,
     slotsEach: survey.slotsEach ?? before.slotsEach,
     bootMs: survey.bootMs ?? before.bootMs,
-    usualJobMs: survey.usualJobMs ?? before.usualJobMs,
+    // With no job finished yet, the oldest is taken to be half done.
+    usualJobMs: survey.usualJobMs ?? (Math.max(before.usualJobMs ?? 0, 2 * (survey.oldestJobMs ?? 0)) || undefined),
     latestRate: averaged(before, before.latestRate, rate, countedMs, latestMs),
-    hourlyRate: averaged(before, before.hourlyRate, rate, countedMs, HOUR),
+    hourlyRate: before.hourlyRate + ((rate - before.hourlyRate) * countedMs) / HOUR,
     longRate: averaged(before, before.longRate, rate, countedMs, LONG_MS),
     workJobs: before.workJobs + started,
   };

@@ -45,7 +45,7 @@ const memory = v.object({
 
   /** For how long the load has been watched. An average over a longer time than this is a plain mean. */
   watchedMs: zero,
-  /** The jobs that begin in an hour, averaged over about half a job's length, an hour, and several hours. */
+  /** The jobs that begin in an hour, averaged over about a job's length, an hour, and several hours. */
   latestRate: zero,
   hourlyRate: zero,
   longRate: zero,
@@ -56,8 +56,8 @@ const memory = v.object({
   /** The recent time spent on jobs, and how many jobs that was. */
   workMs: zero,
   workJobs: zero,
-  /** How many standard deviations of the load are kept free. It is absent until there has been a job. */
-  headroom: v.optional(number),
+  /** How much longer jobs have waited than the target allows, all together and in units of the target. */
+  excessWaits: zero,
 });
 
 export type Memory = Readonly<v.InferOutput<typeof memory>>;

@@ -1,6 +1,6 @@
 // Sums up a fleet for the scaler, once a pass. The ticks between passes work from these sums alone, so their cost does
 // not grow with the fleet. Everything here is pure.
-import { median, sum } from 'd3-array';
+import { max, median, sum } from 'd3-array';
 import { type Group, isCounted, totalCapacity } from '../core/group.ts';
 import { HOUR, MINUTE, SHORT_LEASE_MS, UNKNOWN_GRACE_MS } from '../core/timing.ts';
 import { type Cordon, jobsOn, type Slots } from '../fence/record.ts';
@@ -32,6 +32,8 @@ export interface Survey extends Readonly<Record<Exclude<Use, 'leaving'>, number>
   readonly slotsEach?: number;
   readonly bootMs?: number;
   readonly usualJobMs?: number;
+  /** The age of the oldest job, if any runs. Holds that the agent keeps have no age, and count as old. */
+  readonly oldestJobMs?: number;
   /** The slots that an instance is taken to have if its workers report none. */
   readonly assumedSlots: number;
   /** How many jobs began in the `countedMs` that end with the minute `countedThrough`. */
@@ -142,6 +144,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
     slotsEach: working.length > 0 ? slots / working.length : undefined,
     bootMs: median(boots),
     usualJobMs: median(working, ({ record }) => record?.usualJobMs),
+    oldestJobMs: max(working.filter(jobsOf), ({ oldestJobAt }) => (oldestJobAt ? Math.max(0, now - oldestJobAt) : HOUR)),
     assumedSlots,
     started: sum(members, (member) => countStarted(member, after, countedThrough)),
     countedMs: (countedThrough - after) * MINUTE,

@@ -14,10 +14,15 @@ export class FaultyFleet {
   readonly machines = new Map<string, FaultyMachine>();
   /** The next instance comes up with no worker. */
   installationFails = false;
+  /** Every instance comes up with no worker. */
+  releaseIsBad = false;
   readonly #published = new Map<string, PublishedState>();
 
-  /** @param onCall is called as each policy call begins. */
-  constructor(services: TrialServices, onCall: () => void) {
+  /**
+   * @param onCall is called as each policy call begins.
+   * @param targetWait turns the scaler on.
+   */
+  constructor(services: TrialServices, onCall: () => void, targetWait?: string) {
     const { world, terminationChecker } = services;
     const policy = world.plan.policy && new PolicyFunction(services, world.plan.policy);
     this.services = services;
@@ -38,7 +43,7 @@ export class FaultyFleet {
         published.start(world);
         this.machines.set(
           instance.id,
-          new FaultyMachine(services, instance, published, { dead: this.installationFails }),
+          new FaultyMachine(services, instance, published, { dead: this.installationFails || this.releaseIsBad }),
         );
         this.installationFails = false;
       },
@@ -48,6 +53,6 @@ export class FaultyFleet {
         this.machines.delete(instance.id);
       },
     });
-    this.reconciler = world.plan.reconciler && new ReconcilerFunction(services, this.group, world.plan.reconciler);
+    this.reconciler = world.plan.reconciler && new ReconcilerFunction(services, this.group, { ...world.plan.reconciler, targetWait });
   }
 }

@@ -96,6 +96,9 @@ export const LONG_RUN_PATHS = [
   'worker-sound',
 ] as const;
 
+/** What only a trial with the scaler reaches. */
+export const SCALED_PATHS = ['woken', 'sized', 'bad-release'] as const;
+
 /** Harm that docs/reference/guarantee.md allows, each in one exact case. */
 export const EXCUSES = {
   kills: [
@@ -127,7 +130,7 @@ export const EXCUSES = {
 export type Excuse<Harm extends keyof typeof EXCUSES = keyof typeof EXCUSES> = (typeof EXCUSES)[Harm][number];
 
 export type Counted =
-  Fault | (typeof PATHS | typeof LONG_RUN_PATHS)[number] | Excuse | 'seed-on-the-defaults' | 'long-run';
+  Fault | (typeof PATHS | typeof LONG_RUN_PATHS | typeof SCALED_PATHS)[number] | Excuse | 'seed-on-the-defaults' | 'long-run';
 
 export type Breach =
   | 'job-killed'
@@ -154,4 +157,6 @@ export type Breach =
   | 'kept-unseen'
   | 'overlong-unseen'
   | 'broken-unseen'
+  | 'not-woken'
+  | 'ran-away'
   | 'never-settled';

@@ -1,7 +1,7 @@
 /**
  * Edits that make the shipped code lose a message, start or abort a job wrongly, or stall, without breaking one of the
  * seven rules. Each names the violation that the simulation must report. One that needs the long run also names the
- * seed at which the search begins.
+ * seed at which the search begins, and one that needs the scaler says so.
  */
 export const OTHER_BREAKS = [
   {
@@ -164,5 +164,29 @@ export const OTHER_BREAKS = [
     broken:
       'if (retained) return this.#step.services.autoScaling.terminate({ instanceId: id }).then(() => true, () => true);',
     longRunFrom: 20,
+  },
+  {
+    name: 'send-no-ticks',
+    breach: 'not-woken',
+    file: 'lib/reconciler/sizing.ts',
+    kept: 'range(TICK_MS, PASS_MS, TICK_MS)',
+    broken: '[]',
+    scaled: true,
+  },
+  {
+    name: 'never-shrink',
+    breach: 'never-settled',
+    file: 'lib/scaling/decide.ts',
+    kept: 'if (most < desired)',
+    broken: 'if (false)',
+    scaled: true,
+  },
+  {
+    name: 'make-up-for-every-broken-instance',
+    breach: 'ran-away',
+    file: 'lib/scaling/decide.ts',
+    kept: '(survey?.broken ?? 0) - madeUpFor',
+    broken: '0',
+    scaled: true,
   },
 ];

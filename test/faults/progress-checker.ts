@@ -7,8 +7,9 @@ import type { FaultyFleet } from './faulty-fleet.ts';
 const SETTLING_MS = 2 * HOUR;
 
 /** What is not yet as it should be, if anything. */
-function unsettled({ services: { world, messageChecker }, group, machines }: FaultyFleet): string | undefined {
+function unsettled({ services: { world, messageChecker }, group, machines }: FaultyFleet, size: number): string | undefined {
   const { instances, desiredCapacity } = group;
+  if (desiredCapacity !== size) return `The desired capacity is ${desiredCapacity}, and not ${size}.`;
   const between = instances.find(({ state }) => state !== 'InService');
   if (between) return `${between.id} is in ${between.state}.`;
   if (instances.length !== desiredCapacity) return `The group has ${instances.length} of ${desiredCapacity} instances.`;
@@ -26,12 +27,12 @@ function unsettled({ services: { world, messageChecker }, group, machines }: Fau
 }
 
 /** The time allowed counts from the end of the last job that was already running, which may have days to go. */
-async function settle(fleet: FaultyFleet, time: VirtualTime): Promise<void> {
+export async function settle(fleet: FaultyFleet, time: VirtualTime, size: number): Promise<void> {
   const { world, messageChecker } = fleet.services;
   const calmAt = world.now;
   let fedAt = calmAt;
   let giveUpAt = calmAt + SETTLING_MS;
-  for (let problem = unsettled(fleet); problem && world.violations.length === 0; problem = unsettled(fleet)) {
+  for (let problem = unsettled(fleet, size); problem && world.violations.length === 0; problem = unsettled(fleet, size)) {
     if (world.now >= giveUpAt) return world.violate('never-settled', problem);
     const waitedMs = world.now - calmAt;
     for (const machine of fleet.machines.values()) {
@@ -59,7 +60,7 @@ export async function checkProgress(fleet: FaultyFleet, time: VirtualTime): Prom
   world.settling = true;
   for (const desired of [world.dice.between(1, 3), 0]) {
     fleet.group.setDesiredCapacity(desired);
-    await settle(fleet, time);
+    await settle(fleet, time, desired);
   }
   world.settling = false;
 }

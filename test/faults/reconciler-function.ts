@@ -46,9 +46,9 @@ export class ReconcilerFunction extends SimulatedReconciler {
   downUntil = 0;
 
   constructor(
-    { world, network, table, terminationChecker }: TrialServices,
+    { world, network, table, terminationChecker, messageChecker }: TrialServices,
     group: AutoScalingGroup,
-    options: NonNullable<Plan['reconciler']>,
+    options: NonNullable<Plan['reconciler']> & { readonly targetWait?: string },
   ) {
     const process = new Process(world, 'reconciler', { skewMs: 0 });
     const store = wired(table, network.wire(process, 'DynamoDB'));
@@ -56,7 +56,8 @@ export class ReconcilerFunction extends SimulatedReconciler {
       const fault = world.draw('notice');
       return fault ? DELIVERIES[fault] : 1;
     };
-    super({ group, store, time: { clock: process.clock, random: world.random } }, { ...options, deliveries });
+    const time = { clock: process.clock, random: world.random };
+    super({ group, store, time, queue: messageChecker.queue }, { ...options, deliveries });
     this.process = process;
     this.longestJobMs = readSetting('longestJob', options.longestJob, {});
     this.alarms = new Alarms(world, this.longestJobMs);
@@ -64,6 +65,7 @@ export class ReconcilerFunction extends SimulatedReconciler {
     const wiring: Partial<typeof this.services> = {
       autoScaling: wired(watched(this.services.autoScaling, group, terminationChecker), wire),
       ec2: wired(this.services.ec2, wire),
+      queues: wired(this.services.queues, network.wire(process, 'SQS')),
       log: (entry) => world.logged(process.name, entry),
       publish: (_, metrics) => this.alarms.published(metrics),
     };

@@ -1,4 +1,4 @@
-// One seed: a storm, and then a long run. After each, the group must come to rest.
+// One seed: a storm and then a long run, or a run with the scaler. After each, the group must come to rest.
 import { MINUTE } from '../../lib/core/timing.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
 import { CostChecker } from './cost-checker.ts';
@@ -7,6 +7,7 @@ import { longRun } from './long-run.ts';
 import type { Counted } from './names.ts';
 import { answerAlarms } from './operator.ts';
 import { checkProgress } from './progress-checker.ts';
+import { scaledRun } from './scaled-run.ts';
 import { sendDuringPolicyCall, storm } from './storm.ts';
 import { createServices } from './trial-services.ts';
 import { type Tracer, type Violation, World } from './world.ts';
@@ -19,10 +20,12 @@ export interface TrialResult {
 
 export interface TrialOptions {
   readonly trace?: Tracer;
-  /** Runs one part alone, which is quicker where a test needs only that. @default both */
-  readonly only?: 'storm' | 'long-run';
+  /** Runs one part alone, which is quicker where a test needs only that. @default all that the seed has */
+  readonly only?: 'storm' | 'long-run' | 'scaled';
 }
 
+/** One seed in this many has a run with the scaler, in place of the storm and the long run. */
+const SCALED_EVERY = 13;
 const WATCH_EVERY_MS = 5 * MINUTE;
 
 function watchAlarms(fleet: FaultyFleet): void {
@@ -43,16 +46,19 @@ export async function runTrial(seed: number, { trace, only }: TrialOptions = {})
   const world = new World(time, trace);
   const { plan, violations, counts } = world;
   const services = createServices(world);
-  const fleet = new FaultyFleet(services, () => sendDuringPolicyCall(services));
+  const isScaled = only ? only === 'scaled' : seed % SCALED_EVERY === 0 && plan.reconciler !== undefined;
+  const targetWait = isScaled ? world.dice.pick(['5s', '30s', '10m']) : undefined;
+  const fleet = new FaultyFleet(services, () => sendDuringPolicyCall(services), targetWait);
   trace?.(0, JSON.stringify(plan));
   if (plan.safeguards === 'defaults') world.count('seed-on-the-defaults');
   watchAlarms(fleet);
 
-  if (only !== 'long-run') {
+  if (isScaled && plan.reconciler) await scaledRun(fleet, time);
+  if (!isScaled && only !== 'long-run') {
     await storm(fleet, time);
     await checkProgress(fleet, time);
   }
-  if (only !== 'storm' && plan.longRun && violations.length === 0) {
+  if (!isScaled && only !== 'storm' && plan.longRun && violations.length === 0) {
     await longRun(fleet, time, plan.longRun);
     await checkProgress(fleet, time);
   }

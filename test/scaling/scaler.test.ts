@@ -1,0 +1,327 @@
+// The shipped reconciler, policy and workers on the model of Auto Scaling. Only the scaler sets the desired capacity.
+import { describe, expect, test } from 'vitest';
+import { ServiceError } from '../../lib/core/errors.ts';
+import { groupItemKey } from '../../lib/core/names.ts';
+import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import { withDrain } from '../../lib/fence/annotations.ts';
+import { setPaused } from '../../lib/operator/pause.ts';
+import { TICK } from '../../lib/reconciler/events.ts';
+import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
+import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
+import { wired } from '../../lib/sim/wire.ts';
+import { fleet, staged } from '../support/reconciled-fleet.ts';
+import { A } from '../support/scene.ts';
+
+const BOOT_MS = 90 * SECOND;
+const A_TICK = { Records: [{ body: JSON.stringify(TICK) }] };
+const url = (name) => `https://sqs.invalid/0/${name}`;
+
+/** An empty group, just after its first pass. */
+async function scaled({ group, reconciler, ...options } = {}) {
+  const s = fleet({
+    ...options,
+    policyAttached: true,
+    group: { zones: [A], timings: { launchMs: BOOT_MS }, ...group },
+    reconciler: { targetWait: '30s', ...reconciler },
+  });
+  await s.advance(MINUTE + 1);
+  const item = () => s.store.peek(groupItemKey(SIMULATED_ACCOUNT, 'simulated'));
+  return Object.assign(s, {
+    item,
+    sizing: () => item().ledger.sizing,
+    desired: () => s.group.desiredCapacity,
+    send(count, lengthMs) {
+      for (let left = count; left > 0; left--) s.queue.send({ body: String(lengthMs) });
+    },
+    /** Has the group run this many jobs, and nothing wait. */
+    async fill(count, lengthMs = 10 * HOUR) {
+      s.send(count, lengthMs);
+      await s.until(() => s.queue.visible === 0, 20 * MINUTE);
+      await s.advance(3 * MINUTE);
+    },
+    /** Makes one of the reconciler's services fail, and returns the repair. */
+    cut(name) {
+      const service = s.reconciler.services[name];
+      s.reconciler.services[name] = wired(service, () => Promise.reject(new ServiceError('unavailable', 'Down')));
+      return () => Object.assign(s.reconciler.services, { [name]: service });
+    },
+  });
+}
+
+const meanWaitMs = ({ runs }) => runs.reduce((sum, { job, startedAt }) => sum + startedAt - job.sentAt, 0) / runs.length;
+
+describe('from zero to zero', () => {
+  test.each([0, 9, 31, 52])('a message %i s after a pass wakes one instance within 15 s, which then goes', async (at) => {
+    const s = await scaled({ slots: 4 });
+    expect(s.sizing()).toMatchObject({ reason: 'empty', desiredCapacity: 0 });
+    await s.advance(at * SECOND);
+    s.send(1, 5 * MINUTE);
+    expect(await s.until(() => s.desired() === 1, MINUTE, SECOND)).toBeLessThanOrEqual(15 * SECOND);
+    await s.until(() => s.queue.size === 0 && s.group.instances.length === 0, 25 * MINUTE);
+    expect([s.launches(), s.killed, s.sizing().reason]).toEqual([1, [], 'empty']);
+    expect(s.sizing().bootMs).toBe(BOOT_MS);
+  });
+
+  test('the first instance shows how many slots there are, and the next burst is launched for at once', async () => {
+    const s = await scaled({ slots: 8 });
+    await s.fill(40, HOUR);
+    expect(s.launches()).toBeLessThanOrEqual(6);
+    await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
+    await s.advance(2 * HOUR);
+    s.send(80, HOUR);
+    await s.advance(10 * SECOND);
+    expect(s.desired()).toBeGreaterThanOrEqual(9);
+    await s.advance(MINUTE);
+    expect(s.sizing()).toMatchObject({ reason: 'booting', waiting: 80, readySlots: 0, bootingSlots: 8 * s.desired() });
+    await s.until(() => s.queue.visible === 0, 10 * MINUTE);
+    expect(s.desired()).toBeLessThanOrEqual(12);
+  });
+
+  test("the group's minimum and maximum are the bounds", async () => {
+    const s = await scaled({ group: { minSize: 1, maxSize: 3 } });
+    expect(s.sizing()).toMatchObject({ desiredCapacity: 1 });
+    s.send(10, 10 * MINUTE);
+    await s.advance(5 * MINUTE);
+    expect([s.desired(), s.sizing().reason]).toEqual([3, 'at-maximum']);
+    await s.advance(80 * MINUTE);
+    expect([s.group.instances.length, s.sizing().reason]).toEqual([1, 'at-minimum']);
+  });
+});
+
+describe('the wait', () => {
+  async function underLoad({ targetWait, lengthMs, busySlots, slots, forMs }) {
+    const s = await scaled({ slots, reconciler: { targetWait } });
+    const draw = (meanMs) => Math.ceil(-meanMs * Math.log(1 - s.time.random.fraction()));
+    for (const endAt = s.now() + forMs; s.now() < endAt; await s.advance(draw(lengthMs / busySlots))) {
+      s.send(1, draw(lengthMs));
+    }
+    return s;
+  }
+
+  test('follows the target, and a longer one is met with a smaller fleet', async () => {
+    const load = { lengthMs: 4 * MINUTE, busySlots: 12, slots: 2, forMs: 3 * HOUR };
+    const [short, long] = [await underLoad({ ...load, targetWait: '15s' }), await underLoad({ ...load, targetWait: '90s' })];
+    expect(meanWaitMs(short) / (15 * SECOND)).toSatisfy((share) => share > 0.4 && share < 1.15);
+    expect(meanWaitMs(long) / (90 * SECOND)).toSatisfy((share) => share > 0.4 && share < 1.15);
+    const billedMs = (s) =>
+      [...s.terminations, ...s.group.inService.map((instance) => ({ instance, at: s.now() }))].reduce(
+        (sum, { instance, at }) => sum + at - instance.launchedAt,
+        0,
+      );
+    const workMs = ({ runs }) => runs.reduce((sum, { startedAt, end }) => sum + (end ? end.at - startedAt : 0), 0);
+    expect(billedMs(long) / workMs(long)).toBeLessThan(billedMs(short) / workMs(short));
+    expect(short.sizing().jobMs / load.lengthMs).toBeCloseTo(1, 0);
+    expect(short.sizing().waitMs / meanWaitMs(short)).toBeCloseTo(1, 0);
+  });
+
+  test('a backlog of short jobs gets no slot for each job', async () => {
+    const s = await scaled({ slots: 2 });
+    s.send(600, 2 * SECOND);
+    await s.until(() => s.queue.size === 0, 15 * MINUTE);
+    expect(s.launches()).toSatisfy((count) => count > 1 && count <= 10);
+  });
+
+  test('a job that waits behind long ones gets an instance, although jobs were short until now', async () => {
+    const s = await scaled({ slots: 2 });
+    s.send(300, SECOND);
+    await s.until(() => s.queue.size === 0, 15 * MINUTE);
+    s.send(12, 10 * HOUR);
+    await s.until(() => s.queue.visible === 0, 20 * MINUTE);
+    expect(s.killed).toEqual([]);
+  });
+});
+
+describe('the slots that count', () => {
+  test('cordons are lifted before anything is launched', async () => {
+    const s = await scaled({ slots: 4 });
+    await s.add(...Array(4).fill({ jobs: [10 * HOUR, 5 * MINUTE, 5 * MINUTE, 5 * MINUTE] }));
+    await s.until(() => s.cordoned().length >= 2, HOUR);
+    await s.advance(MINUTE);
+    s.send(8, 10 * HOUR);
+    expect(await s.until(() => s.queue.visible === 0, 5 * MINUTE, SECOND)).toBeLessThan(BOOT_MS);
+    expect(s.launches()).toBe(0);
+  });
+
+  test('messages that wait for a retry keep no instance', async () => {
+    const s = await scaled();
+    await s.fill(1);
+    for (let left = 5; left > 0; left--) {
+      s.queue.send({ body: 'failed' });
+      await s.queue.receive({ max: 1, waitMs: 1, visibilityMs: 10 * HOUR });
+    }
+    await s.advance(20 * MINUTE);
+    expect([s.queue.depth.inFlight, s.sizing().running, s.group.instances.length]).toEqual([6, 1, 1]);
+  });
+
+  test.each([
+    ['silent', (s, id) => s.machines.get(id).switchOff()],
+    ['drained', (s, id) => s.edit(id, (record) => withDrain(record, s.now()))],
+    ['lost to Spot', (s, id) => s.group.terminate(id, 'spot-reclaim')],
+  ])('an instance that is %s is made up for', async (_, harm) => {
+    const s = await scaled({ slots: 4 });
+    await s.fill(1);
+    await harm(s, s.group.inService[0].id);
+    await s.advance(30 * SECOND);
+    s.send(2, 10 * HOUR);
+    await s.until(() => s.queue.visible === 0, 10 * MINUTE);
+    expect(s.launches()).toBe(2);
+  });
+
+  test('workers that fail every job do not make the fleet run away', async () => {
+    const s = await scaled({ handle: () => Promise.reject(new Error('Broken release')) });
+    s.send(4, MINUTE);
+    const sizes = [];
+    for (let minutes = 0; minutes < 90; minutes++) {
+      await s.advance(MINUTE);
+      sizes.push(s.desired());
+    }
+    expect(s.reconciler.metrics.FleetFailing).toBeGreaterThan(0);
+    expect(Math.max(...sizes)).toBeLessThanOrEqual(12);
+  });
+
+  test('an older worker, which reports no slots, has as many as it is seen to use', async () => {
+    const s = await scaled({ slots: 4 });
+    const swap = s.store.swap.bind(s.store);
+    s.store.swap = (next, expected) => swap({ ...next, slots: undefined }, expected);
+    await s.fill(20, HOUR);
+    expect(s.sizing()).toMatchObject({ running: 20, readySlots: 4 * s.desired() });
+    expect(s.launches()).toBeLessThanOrEqual(6);
+    await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
+  });
+
+  test('the desired capacity is in units of weight', async () => {
+    const instanceTypes = [{ instanceType: 'm7g.xlarge', weight: 4 }];
+    const policy = { weights: { 'm7g.xlarge': 4 } };
+    const s = await scaled({ slots: 8, group: { instanceTypes }, policy, reconciler: { policy } });
+    await s.fill(32, HOUR);
+    expect(s.desired()).toSatisfy((units) => units > 12 && units <= 20);
+    await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
+  });
+
+  test('instances in the warm pool have no slots, and come back for a backlog', async () => {
+    const s = await scaled({ slots: 2, group: { warmPoolSize: 3 } });
+    await s.fill(6, 10 * MINUTE);
+    await s.until(() => s.group.instances.length === 0, HOUR);
+    expect([s.group.warmPool.length, s.sizing().readySlots]).toEqual([3, 0]);
+    const warm = s.group.warmPool.map(({ id }) => id);
+    await s.fill(6);
+    expect(s.runs.slice(6).filter(({ instanceId }) => warm.includes(instanceId)).length).toBeGreaterThan(0);
+    expect(s.sizing().readySlots).toBe(2 * s.group.inService.length);
+  });
+
+  test('launches that fail are reported, and are not asked for twice', async () => {
+    let fails = false;
+    const s = await scaled({ group: { launchFails: () => fails } });
+    await s.fill(1);
+    fails = true;
+    s.send(4, 10 * HOUR);
+    await s.advance(HOUR);
+    expect(s.sizing()).toMatchObject({ reason: 'launches-failing', waiting: 4 });
+    expect(s.desired()).toSatisfy((count) => count >= 5 && count <= 6);
+    fails = false;
+    await s.until(() => s.queue.visible === 0, 5 * MINUTE);
+  });
+});
+
+describe('queues', () => {
+  test('all count', async () => {
+    const depth = async (asked) => ({ waiting: asked === url('slow') ? 1 : 0, inFlight: 0 });
+    const s = await scaled({ reconciler: { queueUrls: [url('urgent'), url('slow')], depth } });
+    expect(s.desired()).toBe(1);
+  });
+
+  test('the messages of a FIFO queue that no slot can take launch little', async () => {
+    const depth = async () => ({ waiting: 1000, inFlight: s.queue.depth.inFlight });
+    const s = fleet({ policyAttached: true, reconciler: { targetWait: '30s', queueUrls: [url('jobs.fifo')], depth } });
+    await s.add(...Array(2).fill({ jobs: [10 * HOUR] }));
+    await s.advance(HOUR);
+    expect(s.group.desiredCapacity).toSatisfy((count) => count >= 3 && count <= 4);
+  });
+
+  test.each([
+    [{}, /queueUrls.* is missing/],
+    [{ queueUrls: [url('jobs')] }, /tickQueueUrl.* is missing/],
+    [{ queueUrls: ['jobs'] }, /must be the URL of a queue/],
+    [{ queueUrls: [url('jobs'), url('jobs')] }, /must not name a queue twice/],
+    [{ targetWait: '30' }, /targetWait.* must be a number with a unit/],
+  ])('the settings %j are refused', (options, problem) => {
+    expect(() => readReconcilerSettings({ group: 'workers', targetWait: '30s', ...options })).toThrow(problem);
+  });
+});
+
+describe('in trouble', () => {
+  test('a paused group grows, and shrinks only once it is resumed', async () => {
+    const s = await scaled();
+    await setPaused('simulated', true, s.reconciler.services);
+    await s.fill(3, 10 * MINUTE);
+    const size = s.desired();
+    await s.advance(HOUR);
+    expect([s.group.inService.length, s.sizing().reason]).toEqual([size, 'paused']);
+    await setPaused('simulated', false, s.reconciler.services);
+    await s.until(() => s.group.instances.length === 0, 2 * MINUTE);
+  });
+
+  test('a queue that cannot be read changes nothing, and counts as a fault', async () => {
+    const s = await scaled();
+    await s.fill(3, 10 * MINUTE);
+    const size = s.desired();
+    s.reconciler.services.queues.depth = () => Promise.reject(new ServiceError('denied', 'Access denied'));
+    await s.advance(HOUR);
+    expect([s.desired(), s.reconciler.metrics.ReconcilerFaults]).toEqual([size, 1]);
+  });
+
+  test.each([
+    ['goes on from what it knew', () => {}, 6],
+    ['starts anew', (s) => Object.assign(s.reconciler.services, { lastRead: {} }), 10],
+  ])('without the table, a function that %s scales out and not in', async (_, prepare, most) => {
+    const s = await scaled({ slots: 4 });
+    await s.fill(3, 30 * MINUTE);
+    const repair = s.cut('store');
+    prepare(s);
+    s.send(17, 20 * MINUTE);
+    await s.until(() => s.queue.visible === 0, 10 * MINUTE);
+    const size = s.desired();
+    expect(size).toBeLessThanOrEqual(most);
+    await s.advance(HOUR);
+    expect([s.queue.size, s.desired()]).toEqual([0, size]);
+    repair();
+    await s.until(() => s.group.instances.length === 0, 20 * MINUTE);
+  });
+
+  test('calls that overlap launch once', async () => {
+    const s = await scaled();
+    await s.fill(1);
+    s.send(4, 10 * HOUR);
+    await s.advance(4 * SECOND);
+    await Promise.all([A_TICK, {}, A_TICK, {}].map((event) => s.reconciler.invoke(event)));
+    await s.advance(10 * MINUTE);
+    expect([s.queue.visible, s.launches()]).toEqual([0, 5]);
+  });
+
+  test('a damaged memory is learned anew', async () => {
+    const s = await scaled();
+    const { ledger, ...item } = s.item();
+    await s.store.swap({ ...item, ledger: { scaler: { capacity: 'many' }, sizing: 7 } }, item.revision);
+    await s.fill(2);
+    expect(s.sizing()).toMatchObject({ running: 2 });
+  });
+});
+
+test('a tick makes the same requests for 3 instances as for 1,000, and sends no tick', async () => {
+  async function requestsOfTick(size) {
+    const depth = async () => ({ waiting: 0, inFlight: size });
+    const s = await staged(Array(size).fill('busy'), { reconciler: { targetWait: '30s', depth } });
+    await s.advance(MINUTE + 5 * SECOND);
+    const requests = [];
+    for (const name of ['store', 'autoScaling', 'ec2', 'queues']) {
+      s.reconciler.services[name] = wired(s.reconciler.services[name], (send, method, [first, second]) => {
+        requests.push([method, Array.isArray(first) ? first.length : second?.instances].join(' ').trim());
+        return send();
+      });
+    }
+    await s.advance(10 * SECOND);
+    return requests;
+  }
+  const requests = ['describe false', 'depth', 'get 1', 'swap'];
+  expect([await requestsOfTick(3), await requestsOfTick(1000)]).toEqual([requests, requests]);
+});
