@@ -1,7 +1,7 @@
 // Turns the slots that are needed into a desired capacity, and says why it is what it is. Everything here is pure.
 import { MINUTE, PASS_MS } from '../core/timing.ts';
 import type { Sizing, SizingReason } from '../fleet/sizing.ts';
-import { jobMs, meanWaitMs, type Observation, withDepth, withSurvey } from './learn.ts';
+import { meanWaitMs, type Observation, withDepth, withSurvey } from './learn.ts';
 import type { Memory } from './memory.ts';
 import { isAbandoned, slotsNeeded } from './need.ts';
 import type { Survey } from './survey.ts';
@@ -125,7 +125,7 @@ function describe(memory: Memory, { capacity, reason }: Choice, situation: Situa
     targetWaitMs: situation.targetWaitMs,
     waitMs: whole(meanWaitMs(memory)),
     bootMs: whole(bootMs),
-    jobMs: whole(jobMs(memory)),
+    jobMs: whole(memory.jobMs),
   };
 }
 

@@ -11,24 +11,19 @@ const ASSUMED_BOOT_MS = 2 * MINUTE;
 const LONG_MS = 6 * HOUR;
 /** The mean length of a job is taken from about this many jobs, or from as many job lengths of time if that is less. */
 const LENGTH_MEMORY = { jobs: 2000, lengths: 8 };
+const COUNTS_LAG_MS = 2 * MINUTE;
 /** A jump in the load counts as no more than this many standard deviations, so that one rare burst buys no spare slots. */
 const LARGEST_JUMP = 10;
 
 /** The headroom stays within this many standard deviations, either way. */
 const MOST_HEADROOM = 4;
 /** The feedback aims a little under the target, so that the mean is met in spite of chance. */
-const AIM = 0.97;
+const AIM = 0.98;
 /** The headroom moves by 1 when the jobs of this much time, and this many bursts besides, have waited twice the target. */
-const FEEDBACK = { timeMs: 1.5 * HOUR, bursts: 80 };
+const FEEDBACK = { timeMs: HOUR, bursts: 80 };
 
 /** The time from the need for an instance until it takes jobs. */
 export const leadMs = ({ bootMs = ASSUMED_BOOT_MS }: Memory): number => bootMs + TICK_MS / 2;
-
-/** The mean length of a job, by Little's law. Unlike the lengths of finished jobs, that does not favour the short ones. */
-export function jobMs({ workMs, workJobs, usualJobMs }: Memory): number | undefined {
-  if (workJobs < 1) return usualJobMs;
-  return Math.max(1, (workMs + (usualJobMs ?? 0)) / (workJobs + Number(usualJobMs !== undefined)));
-}
 
 /** The mean wait of the last few hours, by Little's law. */
 export const meanWaitMs = ({ meanWaiting, longRate }: Memory): number | undefined =>
@@ -74,6 +69,21 @@ function withFeedback(memory: Memory, excessMs: number, targetWaitMs: number): M
 /** Records and the queue are read at different moments, so only a difference that two surveys agree on counts. */
 const agreed = (a: number, b: number): number => (a * b <= 0 ? 0 : Math.sign(a) * Math.min(Math.abs(a), Math.abs(b)));
 
+/**
+ * The mean length of a job, by Little's law. Unlike the lengths of finished jobs, that does not favour the short ones. The
+ * workers' counts come late, so what they say of their jobs' lengths stands in for the last minutes.
+ */
+function jobLength(before: Memory, survey: Survey): Pick<Memory, 'jobMs' | 'workMs' | 'workJobs'> {
+  const { jobs, usualJobMs, started, countedMs } = survey;
+  const counted = before.workJobs + started;
+  const fading = Math.exp(-countedMs / (LENGTH_MEMORY.lengths * (before.jobMs ?? HOUR) + 10 * MINUTE));
+  const kept = fading * Math.min(1, LENGTH_MEMORY.jobs / Math.max(1, counted));
+  const [workMs, workJobs] = [kept * before.workMs, kept * counted];
+  if (!usualJobMs || jobs === 0) return { workMs, workJobs, jobMs: before.jobMs ?? usualJobMs };
+  const uncounted = Math.max(1, (jobs * COUNTS_LAG_MS) / usualJobMs);
+  return { workMs, workJobs, jobMs: (workMs + uncounted * usualJobMs) / (Math.max(0, workJobs) + uncounted) };
+}
+
 export interface Observation {
   readonly group: Group;
   readonly depth: QueueDepth;
@@ -98,7 +108,7 @@ export function withSurvey(before: Memory, survey: Survey, { group, depth, targe
   const unmatched = depth.inFlight - survey.jobs;
   const shortSince = capacity < group.desiredCapacity ? (before.survey?.shortSince ?? now) : undefined;
   const rate = countedMs > 0 ? (started * HOUR) / countedMs : 0;
-  const latestMs = (jobMs(before) ?? HOUR) * 0.7 + 15 * leadMs(before);
+  const latestMs = (before.jobMs ?? HOUR) * 0.7 + 15 * leadMs(before);
   const memory: Memory = {
     ...before,
     survey: {
@@ -120,12 +130,10 @@ export function withSurvey(before: Memory, survey: Survey, { group, depth, targe
     slotsPerUnit: survey.slotsPerUnit ?? before.slotsPerUnit,
     slotsEach: survey.slotsEach ?? before.slotsEach,
     bootMs: survey.bootMs ?? before.bootMs,
-    // With no job finished yet, the oldest is taken to be half done.
-    usualJobMs: survey.usualJobMs ?? (Math.max(before.usualJobMs ?? 0, 2 * (survey.oldestJobMs ?? 0)) || undefined),
     latestRate: averaged(before, before.latestRate, rate, countedMs, latestMs),
     hourlyRate: before.hourlyRate + ((rate - before.hourlyRate) * countedMs) / HOUR,
     longRate: averaged(before, before.longRate, rate, countedMs, LONG_MS),
-    workJobs: before.workJobs + started,
+    ...jobLength(before, survey),
   };
   return started > 0 ? withFeedback(memory, -AIM * targetWaitMs * started, targetWaitMs) : memory;
 }
@@ -148,16 +156,13 @@ export function withDepth(before: Memory, { depth, targetWaitMs, now }: Observat
 
   const largest = LARGEST_JUMP * Math.sqrt((before.variance * leadMs(before)) / HOUR) + (before.slotsEach ?? 1);
   const jump = Math.min(largest, Math.abs(waiting + running - before.waiting - before.running));
-  // A job counts half when it begins and half when it ends, so a load that rises or falls does not skew the mean length.
-  const workJobs = before.workJobs - (running - before.running) / 2;
-  const fading = Math.exp(-forMs / (LENGTH_MEMORY.lengths * (jobMs(before) ?? HOUR) + 10 * MINUTE));
-  const kept = fading * Math.min(1, LENGTH_MEMORY.jobs / Math.max(1, workJobs));
   const learned = {
     ...memory,
     variance: averaged(memory, before.variance, (jump ** 2 * HOUR) / forMs, forMs, LONG_MS),
     meanWaiting: averaged(memory, before.meanWaiting, waiting, forMs, LONG_MS),
-    workMs: kept * (before.workMs + running * forMs),
-    workJobs: kept * workJobs,
+    workMs: before.workMs + running * forMs,
+    // A job counts half when it begins and half when it ends, so a load that rises or falls does not skew the mean length.
+    workJobs: before.workJobs - (running - before.running) / 2,
   };
   return waiting > 0 ? withFeedback(learned, waiting * forMs, targetWaitMs) : learned;
 }

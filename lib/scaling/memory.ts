@@ -41,7 +41,7 @@ const memory = v.object({
   slotsPerUnit: v.optional(number),
   slotsEach: v.optional(number),
   bootMs: v.optional(number),
-  usualJobMs: v.optional(number),
+  jobMs: v.optional(number),
 
   /** For how long the load has been watched. An average over a longer time than this is a plain mean. */
   watchedMs: zero,

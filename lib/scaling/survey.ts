@@ -1,9 +1,9 @@
 // Sums up a fleet for the scaler, once a pass. The ticks between passes work from these sums alone, so their cost does
 // not grow with the fleet. Everything here is pure.
-import { max, median, sum } from 'd3-array';
+import { median, sum } from 'd3-array';
 import { type Group, isCounted, totalCapacity } from '../core/group.ts';
-import { HOUR, MINUTE, SHORT_LEASE_MS, UNKNOWN_GRACE_MS } from '../core/timing.ts';
-import { type Cordon, jobsOn, type Slots } from '../fence/record.ts';
+import { HOUR, MINUTE, SECOND, SHORT_LEASE_MS, UNKNOWN_GRACE_MS } from '../core/timing.ts';
+import { type Cordon, isHeld, jobsOn, type Slots } from '../fence/record.ts';
 import { isDoubted, isFailing, isServing, type Member } from '../fleet/members.ts';
 import type { Memory } from './memory.ts';
 
@@ -32,8 +32,6 @@ export interface Survey extends Readonly<Record<Exclude<Use, 'leaving'>, number>
   readonly slotsEach?: number;
   readonly bootMs?: number;
   readonly usualJobMs?: number;
-  /** The age of the oldest job, if any runs. Holds that the agent keeps have no age, and count as old. */
-  readonly oldestJobMs?: number;
   /** The slots that an instance is taken to have if its workers report none. */
   readonly assumedSlots: number;
   /** How many jobs began in the `countedMs` that end with the minute `countedThrough`. */
@@ -100,12 +98,21 @@ function assumeSlots(working: readonly Member[], waiting: number, before = 1): n
   return waiting > 0 && used > 0 ? used : Math.max(before, used);
 }
 
+/** A rough length of the instance's jobs. Those that have finished say too little if a longer one is running. */
+function usualJobMs({ record, oldestJobAt }: Member): number | undefined {
+  if (!record || !isHeld(record)) return record?.usualJobMs;
+  // Holds that the agent keeps have no timings, and are taken to be long.
+  const isTimed = Object.values(record.holds).some(({ outlook }) => outlook);
+  const ageMs = isTimed ? record.heartbeatAt - (oldestJobAt ?? record.heartbeatAt) : HOUR;
+  return Math.max(record.usualJobMs ?? SECOND, ageMs);
+}
+
 /** The jobs that began in the given minutes. Without a worker's counts, its running jobs are taken to keep up their pace. */
 function countStarted(member: Member, after: number, through: number): number {
   const reports = reportsOf(member);
-  const { usualJobMs } = member.record ?? {};
+  const lengthMs = member.record?.usualJobMs;
   if (reports.length === 0)
-    return usualJobMs && !isDoubted(member) ? (jobsOf(member) * (through - after) * MINUTE) / usualJobMs : 0;
+    return lengthMs && !isDoubted(member) ? (jobsOf(member) * (through - after) * MINUTE) / lengthMs : 0;
   return sum(reports, ({ minute, started }) =>
     sum(started, (count, ago) => (minute - ago > after && minute - ago <= through ? count : 0)),
   );
@@ -143,8 +150,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
     slotsPerUnit: working.length > 0 ? slots / totalCapacity(working) : undefined,
     slotsEach: working.length > 0 ? slots / working.length : undefined,
     bootMs: median(boots),
-    usualJobMs: median(working, ({ record }) => record?.usualJobMs),
-    oldestJobMs: max(working.filter(jobsOf), ({ oldestJobAt }) => (oldestJobAt ? Math.max(0, now - oldestJobAt) : HOUR)),
+    usualJobMs: median(working, usualJobMs),
     assumedSlots,
     started: sum(members, (member) => countStarted(member, after, countedThrough)),
     countedMs: (countedThrough - after) * MINUTE,

@@ -1,12 +1,12 @@
 // The built reconciler and a real worker, against the emulators of SQS and DynamoDB and the model of Auto Scaling.
-import { expect, onTestFinished, test, vi } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { groupItemKey } from '../../lib/core/names.ts';
 import { LOCAL_ACCOUNT, LOCAL_REGION } from '../../lib/local/environment.ts';
 import { AutoScalingGroup } from '../../lib/sim/auto-scaling.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
 import { serveModel, startAutoScaling } from '../support/auto-scaling-server.ts';
 import { useCloud } from '../support/cloud.ts';
-import { ROOT, startNode } from '../support/processes.ts';
+import { eventually, ROOT, startNode } from '../support/processes.ts';
 import { GROUP } from '../support/records.ts';
 
 const scene = useCloud();
@@ -40,12 +40,17 @@ test('a tick wakes an empty group, a pass sizes it by the slots of a real worker
   }
 
   expect(await invoke({}, -600)).toMatchObject({ reason: 'empty', SlotsReady: 0, SlotsWanted: 0, ReconcilerFaults: 0 });
-  const sent = s.proxies.sqs.requests.map(({ body }) => JSON.parse(body)).find(({ Entries }) => Entries).Entries;
+  const sent = s.proxies.sqs.seen.find(({ action }) => action === 'SendMessageBatch').input.Entries;
   expect(sent.map(({ DelaySeconds }) => DelaySeconds)).toEqual([10, 20, 30, 40, 50]);
   const tick = { Records: [{ body: sent[0].MessageBody }] };
 
   for (let left = 30; left > 0; left--) await s.send('job');
-  expect(await invoke(tick, -590)).toMatchObject({ event: 'sized', reason: 'backlog', waiting: 30, desiredCapacity: 1 });
+  expect(await invoke(tick, -590)).toMatchObject({
+    event: 'sized',
+    reason: 'backlog',
+    waiting: 30,
+    desiredCapacity: 1,
+  });
   await time.advance(60_000);
   const [{ id }] = group.inService;
   const { env } = await s.instance(id);
@@ -53,7 +58,7 @@ test('a tick wakes an empty group, a pass sizes it by the slots of a real worker
     await runWorker({ concurrency: 3, heartbeat: '200ms', handle: () => new Promise(() => {}) });`;
   startNode(['--input-type=module', '--eval', worker], env, onTestFinished);
   const jobs = async () => Object.values((await s.record(id))?.holds ?? {})[0]?.outlook.jobs;
-  await vi.waitFor(async () => expect(await jobs()).toBe(3), { timeout: 60_000 });
+  await eventually(async () => (await jobs()) === 3);
 
   expect(await invoke({}, 0)).toMatchObject({ SlotsReady: 3, SlotsWanted: 6, ReconcilerFaults: 0 });
   expect(await sizing()).toMatchObject({ desiredCapacity: 2, waiting: 27, running: 3, bootingSlots: 3 });

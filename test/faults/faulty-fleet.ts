@@ -53,6 +53,7 @@ export class FaultyFleet {
         this.machines.delete(instance.id);
       },
     });
-    this.reconciler = world.plan.reconciler && new ReconcilerFunction(services, this.group, { ...world.plan.reconciler, targetWait });
+    this.reconciler =
+      world.plan.reconciler && new ReconcilerFunction(services, this.group, { ...world.plan.reconciler, targetWait });
   }
 }

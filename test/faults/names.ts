@@ -130,7 +130,11 @@ export const EXCUSES = {
 export type Excuse<Harm extends keyof typeof EXCUSES = keyof typeof EXCUSES> = (typeof EXCUSES)[Harm][number];
 
 export type Counted =
-  Fault | (typeof PATHS | typeof LONG_RUN_PATHS | typeof SCALED_PATHS)[number] | Excuse | 'seed-on-the-defaults' | 'long-run';
+  | Fault
+  | (typeof PATHS | typeof LONG_RUN_PATHS | typeof SCALED_PATHS)[number]
+  | Excuse
+  | 'seed-on-the-defaults'
+  | 'long-run';
 
 export type Breach =
   | 'job-killed'

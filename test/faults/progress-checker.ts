@@ -7,7 +7,10 @@ import type { FaultyFleet } from './faulty-fleet.ts';
 const SETTLING_MS = 2 * HOUR;
 
 /** What is not yet as it should be, if anything. */
-function unsettled({ services: { world, messageChecker }, group, machines }: FaultyFleet, size: number): string | undefined {
+function unsettled(
+  { services: { world, messageChecker }, group, machines }: FaultyFleet,
+  size: number,
+): string | undefined {
   const { instances, desiredCapacity } = group;
   if (desiredCapacity !== size) return `The desired capacity is ${desiredCapacity}, and not ${size}.`;
   const between = instances.find(({ state }) => state !== 'InService');
@@ -32,7 +35,11 @@ export async function settle(fleet: FaultyFleet, time: VirtualTime, size: number
   const calmAt = world.now;
   let fedAt = calmAt;
   let giveUpAt = calmAt + SETTLING_MS;
-  for (let problem = unsettled(fleet, size); problem && world.violations.length === 0; problem = unsettled(fleet, size)) {
+  for (
+    let problem = unsettled(fleet, size);
+    problem && world.violations.length === 0;
+    problem = unsettled(fleet, size)
+  ) {
     if (world.now >= giveUpAt) return world.violate('never-settled', problem);
     const waitedMs = world.now - calmAt;
     for (const machine of fleet.machines.values()) {

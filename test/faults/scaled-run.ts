@@ -42,7 +42,9 @@ async function wave(fleet: FaultyFleet, time: VirtualTime): Promise<void> {
   const lengthMs = dice.scale(10 * SECOND, 10 * MINUTE);
   const forMs = dice.scale(MINUTE, 6 * MINUTE);
   for (let left = dice.between(1, 25); left > 0; left--) {
-    world.clock.after(dice.chance(0.5) ? 0 : dice.scale(1, forMs), () => messageChecker.send(lengthMs * dice.scale(0.2, 2)));
+    world.clock.after(dice.chance(0.5) ? 0 : dice.scale(1, forMs), () =>
+      messageChecker.send(lengthMs * dice.scale(0.2, 2)),
+    );
   }
   world.startFaults();
   startIncidents(fleet);

@@ -5,7 +5,9 @@ import { BREAKS } from '../rules/breaks.ts';
 import { OTHER_BREAKS } from './other-breaks.ts';
 
 const [name, mostSeeds, ...named] = process.argv.slice(2);
-const { file, kept, broken, breach, longRunFrom, scaled } = [...BREAKS, ...OTHER_BREAKS].find((one) => one.name === name);
+const { file, kept, broken, breach, longRunFrom, scaled } = [...BREAKS, ...OTHER_BREAKS].find(
+  (one) => one.name === name,
+);
 registerHooks({
   load(url, context, nextLoad) {
     const loaded = nextLoad(url, context);

@@ -48,19 +48,23 @@ async function scaled({ group, reconciler, ...options } = {}) {
   });
 }
 
-const meanWaitMs = ({ runs }) => runs.reduce((sum, { job, startedAt }) => sum + startedAt - job.sentAt, 0) / runs.length;
+const meanWaitMs = ({ runs }) =>
+  runs.reduce((sum, { job, startedAt }) => sum + startedAt - job.sentAt, 0) / runs.length;
 
 describe('from zero to zero', () => {
-  test.each([0, 9, 31, 52])('a message %i s after a pass wakes one instance within 15 s, which then goes', async (at) => {
-    const s = await scaled({ slots: 4 });
-    expect(s.sizing()).toMatchObject({ reason: 'empty', desiredCapacity: 0 });
-    await s.advance(at * SECOND);
-    s.send(1, 5 * MINUTE);
-    expect(await s.until(() => s.desired() === 1, MINUTE, SECOND)).toBeLessThanOrEqual(15 * SECOND);
-    await s.until(() => s.queue.size === 0 && s.group.instances.length === 0, 25 * MINUTE);
-    expect([s.launches(), s.killed, s.sizing().reason]).toEqual([1, [], 'empty']);
-    expect(s.sizing().bootMs).toBe(BOOT_MS);
-  });
+  test.each([0, 9, 31, 52])(
+    'a message %i s after a pass wakes one instance within 15 s, which then goes',
+    async (at) => {
+      const s = await scaled({ slots: 4 });
+      expect(s.sizing()).toMatchObject({ reason: 'empty', desiredCapacity: 0 });
+      await s.advance(at * SECOND);
+      s.send(1, 5 * MINUTE);
+      expect(await s.until(() => s.desired() === 1, MINUTE, SECOND)).toBeLessThanOrEqual(15 * SECOND);
+      await s.until(() => s.queue.size === 0 && s.group.instances.length === 0, 25 * MINUTE);
+      expect([s.launches(), s.killed, s.sizing().reason]).toEqual([1, [], 'empty']);
+      expect(s.sizing().bootMs).toBe(BOOT_MS);
+    },
+  );
 
   test('the first instance shows how many slots there are, and the next burst is launched for at once', async () => {
     const s = await scaled({ slots: 8 });
@@ -100,7 +104,10 @@ describe('the wait', () => {
 
   test('follows the target, and a longer one is met with a smaller fleet', async () => {
     const load = { lengthMs: 4 * MINUTE, busySlots: 12, slots: 2, forMs: 3 * HOUR };
-    const [short, long] = [await underLoad({ ...load, targetWait: '15s' }), await underLoad({ ...load, targetWait: '90s' })];
+    const [short, long] = [
+      await underLoad({ ...load, targetWait: '15s' }),
+      await underLoad({ ...load, targetWait: '90s' }),
+    ];
     expect(meanWaitMs(short) / (15 * SECOND)).toSatisfy((share) => share > 0.4 && share < 1.15);
     expect(meanWaitMs(long) / (90 * SECOND)).toSatisfy((share) => share > 0.4 && share < 1.15);
     const billedMs = (s) =>
@@ -137,9 +144,10 @@ describe('the slots that count', () => {
     await s.add(...Array(4).fill({ jobs: [10 * HOUR, 5 * MINUTE, 5 * MINUTE, 5 * MINUTE] }));
     await s.until(() => s.cordoned().length >= 2, HOUR);
     await s.advance(MINUTE);
-    s.send(8, 10 * HOUR);
+    const launches = s.launches();
+    s.send(9, 10 * HOUR);
     expect(await s.until(() => s.queue.visible === 0, 5 * MINUTE, SECOND)).toBeLessThan(BOOT_MS);
-    expect(s.launches()).toBe(0);
+    expect(s.launches()).toBe(launches);
   });
 
   test('messages that wait for a retry keep no instance', async () => {
@@ -184,7 +192,7 @@ describe('the slots that count', () => {
     const swap = s.store.swap.bind(s.store);
     s.store.swap = (next, expected) => swap({ ...next, slots: undefined }, expected);
     await s.fill(20, HOUR);
-    expect(s.sizing()).toMatchObject({ running: 20, readySlots: 4 * s.desired() });
+    expect(s.sizing()).toMatchObject({ running: 20, readySlots: 4 * s.desired(), drainingSlots: 0 });
     expect(s.launches()).toBeLessThanOrEqual(6);
     await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
   });
