@@ -4,7 +4,6 @@ import { SCALING_METRICS } from '../core/names.ts';
 import type { Surge } from '../core/surge.ts';
 import { HOUR, SECOND } from '../core/timing.ts';
 import type { Store } from '../fence/ports.ts';
-import { isInstanceKey } from '../fence/record.ts';
 import { answerEvent } from '../policy/call.ts';
 import { SimulatedMachine } from '../sim/machine.ts';
 import { MemoryStore } from '../sim/memory-store.ts';
@@ -15,8 +14,8 @@ import type { Network } from './network.ts';
 import type { Strategy, StrategyContext } from './strategy.ts';
 
 /**
- * Returns a store that charges for each request as DynamoDB does. A record fits in one capacity unit, and a group's
- * item in two. Moving a record in the index costs one write to remove the entry and another to add it.
+ * Returns a store that charges for each request as DynamoDB does. An item fits in one capacity unit. Moving it in the
+ * index costs one write to remove the entry and another to add it.
  */
 function billedStore(network: Network): Store {
   const store = new MemoryStore();
@@ -30,7 +29,7 @@ function billedStore(network: Network): Store {
     list: (range, limit) => call('read', 1, () => store.list(range, limit)),
     remove: (arn, expected) => call('write', 1, () => store.remove(arn, expected)),
     async swap(next, expected) {
-      const swapped = await call('write', isInstanceKey(next.arn) ? 1 : 2, () => store.swap(next, expected));
+      const swapped = await call('write', 1, () => store.swap(next, expected));
       const before = positions.get(next.arn);
       if (swapped && before !== next.position) {
         network.charge('write', [before, next.position].filter(Boolean).length);

@@ -44,11 +44,12 @@ test('a tick wakes an empty group, a pass sizes it by the slots of a real worker
   expect(sent.map(({ DelaySeconds }) => DelaySeconds)).toEqual([10, 20, 30, 40, 50]);
   const tick = { Records: [{ body: sent[0].MessageBody }] };
 
-  for (let left = 30; left > 0; left--) await s.send('job');
+  const Entries = Array.from({ length: 10 }, (_, index) => ({ Id: String(index), MessageBody: 'job' }));
+  for (let left = 100; left > 0; left--) await s.sqs.sendMessageBatch({ QueueUrl: s.queueUrl, Entries });
   expect(await invoke(tick, -590)).toMatchObject({
     event: 'sized',
     reason: 'backlog',
-    waiting: 30,
+    waiting: 1000,
     desiredCapacity: 1,
   });
   await time.advance(60_000);
@@ -61,7 +62,7 @@ test('a tick wakes an empty group, a pass sizes it by the slots of a real worker
   await eventually(async () => (await jobs()) === 3);
 
   expect(await invoke({}, 0)).toMatchObject({ SlotsReady: 3, SlotsWanted: 6, ReconcilerFaults: 0 });
-  expect(await sizing()).toMatchObject({ desiredCapacity: 2, waiting: 27, running: 3, bootingSlots: 3 });
+  expect(await sizing()).toMatchObject({ desiredCapacity: 2, waiting: 997, running: 3, bootingSlots: 3 });
 
   const failed = await invoke(tick, 60, s.queueUrl.replace(/[^/]+$/, 'deleted'));
   expect(failed).toMatchObject({ step: 'scaling', message: expect.stringMatching(/deleted/), ReconcilerFaults: 1 });
