@@ -21,6 +21,10 @@ export const withEmulators: Plugin = {
         // Node prints a deprecation warning for `url.parse` in any file outside node_modules.
         .replace('url.parse(req.url, true).query', "require('node:querystring').parse(req.url.split('?')[1])"),
     }));
+    // fauxqs shows a hidden message again only when someone polls, so its counts would never wake an empty fleet.
+    bundler.onLoad({ filter: /[\\/]fauxqs[\\/].*[\\/]getQueueAttributes\.js$/ }, ({ path }) => ({
+      contents: readFileSync(path, 'utf8').replace('const attributes =', 'queue.processTimers(); $&'),
+    }));
   },
 };
 

@@ -9,4 +9,5 @@ export const BUILT = {
   lambdaHost: join(dist, 'cli', 'lambda-host.mjs'),
   simulateThread: join(dist, 'cli', 'simulate-thread.mjs'),
   policy: join(dist, 'lambda', 'termination-policy', 'index.mjs'),
+  reconciler: join(dist, 'lambda', 'reconciler', 'index.mjs'),
 } as const;

@@ -1,5 +1,8 @@
-// `idlefence demo` runs the same jobs and scale-in on two groups side by side: one with idlefence, and one with the
-// default termination policy.
+// `idlefence demo` gives the same jobs to two groups side by side, which grow from zero and shrink again. idlefence sizes
+// one of them. The other asks for an instance for each job, and has the default termination policy.
+import { mkdtemp, rmdir } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import type { AutoScalingScaleInEvent } from 'aws-lambda';
 import { systemRuntime } from '../aws/runtime.ts';
 import { sleep } from '../core/clock.ts';
@@ -9,12 +12,15 @@ import { type Cloud, startCloud } from './cloud.ts';
 import { LOCAL_TABLE, loopbackEnvironment } from './environment.ts';
 import { type LocalFleet, type LocalInstance, startFleet, type Totals } from './fleet.ts';
 import { type Invocation, LocalLambda } from './lambda.ts';
+import { type Sizer, sizeByJobs, sizeByReconciler } from './sizer.ts';
 
-const SMALL = 2;
-const LARGE = 6;
-/** The lengths of the jobs, in seconds. The last wave arrives during the scale-in, when a job can race a claim. */
-const WAVES = { first: [2, 2, 1], peak: [3, 4, 4, 5, 6, 7], late: [1, 2, 1] };
-const LATE_JOB_EVERY_MS = 2 * SECOND;
+const MAX_SIZE = 6;
+/**
+ * The lengths of the jobs, in seconds. The first is the long one: it runs until the group begins to shrink, and this much
+ * longer. The last wave arrives during the scale-in, when a job can race a claim.
+ */
+const WAVES = { first: 6, peak: [4, 4, 3, 3, 3, 2, 2, 2], late: [1, 2, 1] };
+const LATE_JOB_EVERY_MS = SECOND;
 const FRAME_MS = 200;
 /** Auto Scaling's timings are shortened, except for the policy's deadline of 2 s. */
 const TIMINGS: Partial<Timings> = {
@@ -44,7 +50,7 @@ export interface DemoOptions {
 }
 
 export interface SideResult extends Totals {
-  /** Whether the group reached its size and the queue was emptied within the time limit. */
+  /** Whether the queue was emptied and the group was back at zero within the time limit. */
   readonly completed: boolean;
 }
 
@@ -57,6 +63,7 @@ export interface DemoResult extends Record<SideName, SideResult> {
 interface Side {
   readonly name: SideName;
   readonly fleet: LocalFleet;
+  readonly sizer: Sizer;
   readonly notes: string[];
 }
 
@@ -64,7 +71,7 @@ export function listProblems({ jobsKilled, jobsLost, completed }: SideResult): s
   return [
     ...(jobsKilled > 0 ? [`Jobs killed: ${jobsKilled}.`] : []),
     ...(jobsLost > 0 ? [`Jobs lost: ${jobsLost}.`] : []),
-    ...(completed ? [] : ['The work or the scale-in was not finished within the time limit.']),
+    ...(completed || jobsKilled > 0 ? [] : ['The work or the scale-in was not finished within the time limit.']),
   ];
 }
 
@@ -84,36 +91,42 @@ async function startSide(cloud: Cloud, name: SideName, lambda?: LocalLambda): Pr
       notes.push(describeCall(event, invocation));
       return invocation.answer;
     });
-  return { name, notes, fleet: await startFleet(cloud, { name, policy, timings: TIMINGS, settings: SETTINGS }) };
+  const fleet = await startFleet(cloud, { name, policy, maxSize: MAX_SIZE, timings: TIMINGS, settings: SETTINGS });
+  const note = (text: string): void => void notes.push(text);
+  const sizer = lambda ? await sizeByReconciler(cloud, fleet, note) : sizeByJobs(fleet, note);
+  return { name, notes, fleet, sizer };
 }
 
 /**
- * Runs the demo on one group. Each step waits for the one before it and not for the clock, so a slow machine shows the
- * same events.
+ * Runs the demo on one group. It only sends jobs, and sets no size. Each wave waits for an event and
+ * not for the clock, so a slow machine shows the same story. It resolves with whether all the work was done.
  */
-async function play({ fleet, notes }: Side, signal: AbortSignal): Promise<void> {
+async function play({ name, fleet, notes }: Side, signal: AbortSignal): Promise<boolean> {
   const { group } = fleet;
-  function scaleTo(size: number, note: string): void {
-    notes.push(note);
-    group.setDesiredCapacity(size);
-  }
-  scaleTo(SMALL, `Starting ${SMALL} instances`);
-  await fleet.until(() => fleet.up === SMALL, signal);
-  for (const seconds of WAVES.first) await fleet.send(seconds);
-  scaleTo(LARGE, `Work arrives: scaling out to ${LARGE}`);
-  await fleet.until(async () => fleet.up === LARGE && (await fleet.queue.size()) === 0, signal);
-  for (const seconds of WAVES.peak) await fleet.send(seconds);
   const begun = (): number => fleet.machines.flatMap(({ runs }) => runs).length;
-  await fleet.until(() => begun() >= WAVES.first.length + WAVES.peak.length, signal);
-  scaleTo(SMALL, `Scaling in to ${SMALL}, with ${fleet.busy} instances busy`);
+  const gate = await mkdtemp(join(tmpdir(), 'idlefence-demo-'));
+  try {
+    notes.push('One job arrives, and there is no instance');
+    await fleet.send(WAVES.first, gate);
+    await fleet.until(() => begun() > 0, signal);
+    notes.push(`${WAVES.peak.length} more jobs arrive`);
+    for (const seconds of WAVES.peak) await fleet.send(seconds);
+    await fleet.until(() => group.desiredCapacity < fleet.machines.length, signal);
+  } finally {
+    await rmdir(gate);
+  }
   for (const seconds of WAVES.late) {
     await sleep(systemRuntime.clock, LATE_JOB_EVERY_MS, signal);
     await fleet.send(seconds);
   }
-  const isSmall = (): boolean => group.instances.length === SMALL && fleet.up === SMALL;
-  await fleet.until(async () => (await fleet.queue.size()) === 0 && isSmall() && fleet.busy === 0, signal);
-  group.stop();
-  notes.push(`Done: the queue is empty, and ${SMALL} instances are left`);
+  const isEmpty = (): boolean => group.instances.length === 0 && fleet.machines.every(({ state }) => state === 'off');
+  const isDone = async (): Promise<boolean> => (await fleet.queue.size()) === 0 && isEmpty();
+  // The scaler counts on the policy to spare busy instances. Under one that does not, a long job might never finish.
+  const hasFailed = async (): Promise<boolean> => name === 'idlefence' && (await fleet.totals()).jobsKilled > 0;
+  await fleet.until(async () => (await isDone()) || (await hasFailed()), signal);
+  const completed = await isDone();
+  notes.push(completed ? 'Done: the queue is empty, and no instance is left' : 'Stopped, since a job was killed');
+  return completed;
 }
 
 async function playAll(sides: readonly Side[], options: DemoOptions, elapsedMs: () => number): Promise<SideResult[]> {
@@ -122,9 +135,8 @@ async function playAll(sides: readonly Side[], options: DemoOptions, elapsedMs: 
   const signal = AbortSignal.any([options.signal, timeLimit, over.signal]);
   const results = Promise.all(
     sides.map(async (side): Promise<SideResult> => {
-      const completed = await play(side, signal).then(
-        () => true,
-        (error: unknown) => (error === timeLimit.reason ? false : Promise.reject(error)),
+      const completed = await play(side, signal).catch((error: unknown) =>
+        error === timeLimit.reason ? false : Promise.reject(error),
       );
       return { ...(await side.fleet.totals()), completed };
     }),
@@ -167,7 +179,7 @@ export async function runDemo(options: DemoOptions): Promise<DemoResult> {
     const seconds = Math.round(elapsedMs() / SECOND);
     return { idlefence: fenced, default: unfenced, problems: listProblems(fenced), seconds };
   } finally {
-    await Promise.all([...sides.map(({ fleet }) => fleet.stop()), lambda?.stop()]);
+    await Promise.all([...sides.flatMap(({ sizer, fleet }) => [sizer.stop(), fleet.stop()]), lambda?.stop()]);
     await cloud.stop();
   }
 }

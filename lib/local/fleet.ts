@@ -84,9 +84,9 @@ export class LocalFleet {
     return this.machines.filter(({ state, runs }) => state === 'up' && !runs.every(isFinished)).length;
   }
 
-  async send(seconds: number): Promise<void> {
+  async send(seconds: number, gate?: string): Promise<void> {
     this.#sent += 1;
-    await this.queue.send(jobBody(`job-${this.#sent}`, seconds));
+    await this.queue.send(jobBody(`job-${this.#sent}`, seconds, gate));
   }
 
   /** Waits for `condition`. It rejects if `signal` is aborted first, or a worker has ended by itself. */

@@ -9,10 +9,13 @@ import { type InstanceFacts, startMetadata } from './servers/metadata-server.ts'
 
 /**
  * The script of a local job, whose body is a name and a number of seconds. It prints its progress once a second, and
- * ends early if its worker has gone.
+ * ends early if its worker has gone. If the body also names a path, its first second lasts for as long as that exists.
  */
-const JOB = `read -r name seconds; done=0
-while kill -0 "$PPID" && echo "$$ $name $done $seconds" && [ "$done" -lt "$seconds" ]; do sleep 1; done=$((done + 1)); done`;
+const JOB = `read -r name seconds gate; done=0
+while kill -0 "$PPID" && echo "$$ $name $done $seconds" && [ "$done" -lt "$seconds" ]; do
+  while [ -e "$gate" ] && kill -0 "$PPID"; do sleep 0.2; done
+  sleep 1; done=$((done + 1))
+done`;
 
 /**
  * This script runs its arguments, and kills their process group when descriptor 3 closes. That happens however this
@@ -20,7 +23,7 @@ while kill -0 "$PPID" && echo "$$ $name $done $seconds" && [ "$done" -lt "$secon
  */
 const KILL_WITH_PARENT = '(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
 
-export const jobBody = (name: string, seconds: number): string => `${name} ${seconds}\n`;
+export const jobBody = (name: string, seconds: number, gate = ''): string => `${name} ${seconds} ${gate}\n`;
 
 /** One run of a job, as its own process has reported it. */
 export interface JobRun {

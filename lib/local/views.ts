@@ -99,6 +99,6 @@ export function describeResult(result: DemoResult): string {
   const verdict =
     result.problems.length > 0
       ? `FAILED under idlefence. ${result.problems.join(' ')}`
-      : `idlefence scaled in and killed no job. The demo took ${result.seconds} s.`;
+      : `idlefence grew the fleet from zero, took it back to zero and killed no job. The demo took ${result.seconds} s.`;
   return `\n${totals}\n\n${verdict}`;
 }

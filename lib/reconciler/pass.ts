@@ -23,7 +23,7 @@ import { recordLaunchSource } from './launch-source.ts';
 import { ROLLING_MS, rollOut } from './rollout/roll-out.ts';
 import type { ReconcilerSettings } from './settings.ts';
 import { countKilled } from './shadow.ts';
-import { type Fleet, sendTicks, sizeFleet } from './sizing.ts';
+import { endSizing, type Fleet, sendTicks, sizeFleet } from './sizing.ts';
 import { type ReconcilerServices, Step } from './step.ts';
 
 // Each step has its own time limit, so that none starves another.
@@ -157,6 +157,9 @@ class Pass {
       await removeExpiredPause(step, snapshot);
       return timeSurplus(step, snapshot);
     });
+    if (snapshot.groupItem.sizing && !this.#settings.scaling) {
+      await this.#step('scaling', OTHER_STEP_MS, (step) => endSizing(step, snapshot));
+    }
     await this.#step('stamps', OTHER_STEP_MS, (step) => recordLaunchSource(step, group, members));
     if (groupItem) await this.#step('give-up', OTHER_STEP_MS, (step) => giveUp(step, group, members, groupItem));
     if (!shadow) await this.#rollOut(snapshot, beganAt);

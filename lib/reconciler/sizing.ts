@@ -11,6 +11,7 @@ import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
 import type { Member } from '../fleet/members.ts';
 import { rolloutNeeds } from '../fleet/rollout.ts';
 import { explainSizing, type Sizing } from '../fleet/sizing.ts';
+import type { Snapshot } from '../fleet/snapshot.ts';
 import { decide, type Situation } from '../scaling/decide.ts';
 import { parseMemory, toStored } from '../scaling/memory.ts';
 import { mayBeBooting, type SurveyInput, takeSurvey } from '../scaling/survey.ts';
@@ -93,6 +94,12 @@ async function decideOnce(step: Step, reading: Reading): Promise<{ before?: Sizi
   } finally {
     cancel();
   }
+}
+
+/** Removes the last decision once scaling is turned off. `status` and `doctor` would take it for a scaler that has stopped. */
+export async function endSizing(step: Step, { group, groupItemReading }: Snapshot): Promise<void> {
+  const forget = (item: GroupItem): GroupItem => ({ ...item, sizing: undefined, scaler: undefined });
+  await updateGroupItem(step.table, group, forget, groupItemReading);
 }
 
 /** If a queue cannot be read, this fails and changes nothing. */

@@ -107,7 +107,7 @@ function afterResize(memory: Memory, desired: number): Memory {
 }
 
 function describe(memory: Memory, { capacity, reason }: Choice, situation: Situation): Sizing {
-  const { at, waiting, running, survey, slotsPerUnit = 0, bootMs } = memory;
+  const { at, waiting, running, survey, slotsPerUnit = 1, bootMs } = memory;
   const slots = (units: number): number => Math.round(Math.max(0, units) * slotsPerUnit);
   const booting = bootingCapacity(memory);
   const draining = Math.min(survey?.draining ?? 0, memory.capacity - capacity);

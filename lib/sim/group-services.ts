@@ -106,7 +106,9 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
         if (hook && retainsAbandoned !== undefined)
           group.setTerminationHook({ ...hook, retainOnAbandon: retainsAbandoned });
         if (terminationPolicies) group.setPolicyAttached(terminationPolicies[0] === simulatedAliasArn(group));
-        if (closed) group.setDesiredCapacity(0);
+        if (!closed) return;
+        Object.assign(group.options, { minSize: 0, maxSize: 0 });
+        group.setDesiredCapacity(0);
       }),
   };
 }

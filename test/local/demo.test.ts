@@ -17,9 +17,13 @@ describe('the demo', { concurrent: true, timeout: 300_000 }, () => {
     const result = JSON.parse(demo.out.join('\n'));
     const whole = { jobsSent: 12, jobsDone: 12, jobsLost: 0, jobsInQueue: 0, completed: true };
     expect(result).toMatchObject({ idlefence: { ...whole, jobsKilled: 0 }, default: whole, problems: [] });
-    expect(result.idlefence.instancesTerminated).toBeGreaterThanOrEqual(4);
+    expect(result.idlefence.instancesTerminated).toBeGreaterThan(1);
     expect(result.default.jobsKilled).toBeGreaterThan(0);
     expect(demo.err.join('\n')).toMatch(/idlefence +SCALE_IN: \d wanted/);
+    // Only the reconciler's log gives these lines.
+    expect(demo.err.join('\n')).toMatch(
+      /idlefence +Size 0 to 1\..*idlefence +Size 1 to [2-6]\..*idlefence +Size \d to 0\./s,
+    );
     expect([requests, demo.family()]).toEqual([[], []]);
   });
 

@@ -45,7 +45,7 @@ async function rollOut({ fleet, observer, deploy, say }: Run, busy: Report): Pro
   await observer.until('the group returns to zero by itself', async () => (await fleet.look()).instances.length === 0);
 }
 
-/** The scaler never asks for less than the running jobs need, so this turns it off. It leaves one busy instance. */
+/** The scaler would undo a size that is set by hand, so this turns it off. It leaves one busy instance. */
 async function scaleIn({ fleet, observer, deploy, holdMs }: Run): Promise<Report> {
   await deploy(SIZED_BY_HAND);
   await fleet.resize(2);

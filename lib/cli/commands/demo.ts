@@ -6,8 +6,10 @@ import { describeResult, liveView, plainView } from '../../local/views.ts';
 import { readFlag, STOP_SIGNALS } from '../input.ts';
 import { canRedraw, EXIT, print } from '../output.ts';
 
-const INTRO = `Two groups get the same jobs and the same scale-in. The workers, the jobs and
-the Lambda bundle are real; DynamoDB, SQS and Auto Scaling are local stand-ins.
+const INTRO = `Two groups get the same jobs, grow from zero and shrink again. idlefence sizes one.
+The other asks for an instance for each job, and has the default termination policy.
+The workers, the jobs and the Lambda bundles are real. DynamoDB, SQS and Auto Scaling
+are local stand-ins, and the reconciler is called twice a second, not every 10 s.
 `;
 
 export interface DemoFlags {

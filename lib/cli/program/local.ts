@@ -9,7 +9,11 @@ import type { SimulateFlags } from '../commands/simulate.ts';
 import { bundleOption, command, jsonOption, setting, tableOption } from './flags.ts';
 
 export function demoCommand(): Command {
-  return command('demo', 'scale in under load, with idlefence and without; needs no AWS account', 'idlefence demo')
+  return command(
+    'demo',
+    'grow and shrink a fleet under load, with idlefence and without; needs no AWS account',
+    'idlefence demo',
+  )
     .addOption(bundleOption())
     .option('--time-limit <duration>', 'give up after this long', '55s')
     .addOption(jsonOption())
