@@ -170,7 +170,7 @@ test('the smoke test passes on a fleet that works', async () => {
 
 test.each([
   ['open table', "FAILED: For an instance, reading another instance's record was allowed, not denied."],
-  ['policy ignored', expect.stringMatching(/FAILED: i-[34] was terminated under its job/)],
+  ['policy ignored', expect.stringMatching(/FAILED: i-[2-4] was terminated under its job/)],
   ['roll-out kills', 'FAILED: i-1 was terminated under its job.'],
   ['update replaces instances', 'FAILED: i-1 was terminated under its job.'],
   ['old worker launched', 'FAILED: i-2 was launched after the update, and has the original worker.'],

@@ -39,6 +39,7 @@ async function rollOut({ fleet, observer, deploy, say }: Run, busy: Report): Pro
     throw new Error(`${job.instanceId} was launched after the update, and has the ${job.workerVersion} worker.`);
   }
   say('ok: the new instance has the changed worker');
+  await observer.beside(busy);
   await observer.finishes(busy);
   await observer.until('the old instance is terminated', async () => (await observer.beside(job)).retired.length === 0);
   await observer.finishes(job);
