@@ -227,6 +227,8 @@ const record = object({
       pauseTerms: v.fallback(v.optional(pause), undefined),
       /** Until then, a roll-out is waiting for replacements to start, and the policy puts off a scale-in. */
       awaitsLaunchesUntil: v.optional(number),
+      /** Until then, a roll-out has instances left to launch, and the policy puts off rebalancing. */
+      rollsOutUntil: v.optional(number),
     }),
   ),
   /** The content of a job's marker. */

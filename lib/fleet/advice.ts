@@ -52,7 +52,7 @@ const ADVICE: Record<Reason, readonly [message: string, fix: string, lastResort?
   unconfirmed: ['Its claim was not confirmed in time.', AGAIN],
   paused: ['The group is paused.', 'idlefence resume'],
   'rolling-out': [
-    'A roll-out is waiting for replacements to start, and takes old instances for any surplus meanwhile.',
+    'A roll-out is under way. Rebalancing waits for it, and a scale-in waits while its replacements start.',
     'To watch it: idlefence replace --watch',
   ],
   'held-back': ['Its termination is saved, to give the instance refresh time for the busy ones.', WAIT],

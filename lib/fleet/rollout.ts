@@ -17,7 +17,11 @@
 import * as v from 'valibot';
 import type { Phase } from '../core/group.ts';
 import { surgeSchema } from '../core/surge.ts';
+import { SECOND } from '../core/timing.ts';
 import type { InstanceRecord } from '../fence/record.ts';
+
+/** A request to Auto Scaling is taken to land within this time, or never. It is well beyond the request's timeout. */
+export const IN_FLIGHT_MS = 90 * SECOND;
 
 export const rolloutSchema = v.looseObject({
   /** A roll-out that has been stopped or cancelled is still undoing its changes until it has `endedAt`. */
@@ -30,6 +34,10 @@ export const rolloutSchema = v.looseObject({
   /** When the reconciler first took it up, and when it last worked on it. */
   startedAt: v.optional(v.number()),
   checkedAt: v.optional(v.number()),
+  /** How much of the group's own capacity had no live worker when nothing was added to it. That need not be made up for. */
+  excused: v.optional(v.number()),
+  /** The `startedAt` of an earlier roll-out that this one has taken over from. */
+  launchingSince: v.optional(v.number()),
   /** When the reconciler began to undo its changes. */
   undoingSince: v.optional(v.number()),
   endedAt: v.optional(v.number()),
@@ -50,6 +58,7 @@ export const rolloutSchema = v.looseObject({
    * The group's `own` desired capacity, and the `extra` that the roll-out adds to it. Before each change, `least` and
    * `most` are widened to every value that the change may leave behind. A value outside them was set by someone else.
    * After a change that was not confirmed, they stay wide until `doubtedUntil`, since the request may still land.
+   * A request may also land twice, so each value that was `sent` counts as the roll-out's for a while.
    */
   capacity: v.optional(
     v.looseObject({
@@ -58,6 +67,7 @@ export const rolloutSchema = v.looseObject({
       least: v.number(),
       most: v.number(),
       doubtedUntil: v.optional(v.number()),
+      sent: v.optional(v.array(v.looseObject({ value: v.number(), until: v.number() }))),
     }),
   ),
   /** One call of the reconciler works on the roll-out at a time. */
@@ -69,6 +79,18 @@ export type Rollout = v.InferOutput<typeof rolloutSchema>;
 /** Whether the reconciler still has something to do for it. */
 export const isUnderWay = (rollout: Rollout | undefined): rollout is Rollout & { endedAt?: undefined } =>
   rollout !== undefined && rollout.endedAt === undefined;
+
+/** A new roll-out. It takes over whatever the one `before` has yet to finish or undo. */
+export function newRollout(request: Pick<Rollout, 'surge' | 'all'>, before: Rollout | undefined, now: number): Rollout {
+  const {
+    capacity,
+    turn,
+    excused,
+    startedAt,
+    launchingSince = startedAt,
+  }: Partial<Rollout> = isUnderWay(before) ? before : {};
+  return { ...request, state: 'running', requestedAt: now, capacity, turn, excused, launchingSince };
+}
 
 /** Whether a roll-out has taken the instance out of work, to terminate it when its jobs have ended. */
 export const isRetired = ({ phase, record }: { readonly phase: Phase; readonly record?: InstanceRecord }): boolean =>

@@ -11,7 +11,7 @@ import { currentSources } from '../fleet/outdated.ts';
 import { advance, capacityNow } from '../fleet/rollout/advance.ts';
 import { ROLLOUT_REASONS } from '../fleet/rollout/reasons.ts';
 import { Survey } from '../fleet/rollout/survey.ts';
-import { isUnderWay, type Rollout } from '../fleet/rollout.ts';
+import { newRollout, type Rollout } from '../fleet/rollout.ts';
 import { readSnapshot } from '../fleet/snapshot.ts';
 import type { PolicySettings } from '../policy/settings.ts';
 import { findGroup, type OperatorServices } from './group.ts';
@@ -51,9 +51,7 @@ export const UNATTENDED_MS = 5 * MINUTE;
 function requested(before: Rollout | undefined, { surge, all }: RolloutRequest, now: number): Rollout {
   const running = before?.state === 'running' ? before : undefined;
   if (running && (running.all || !all)) return { ...running, surge: surge ?? running.surge };
-  // The new roll-out takes over whatever an earlier one has yet to undo.
-  const { capacity, turn } = isUnderWay(before) ? before : {};
-  return { state: 'running', surge: surge ?? running?.surge ?? DEFAULT_SURGE, all, requestedAt: now, capacity, turn };
+  return newRollout({ surge: surge ?? running?.surge ?? DEFAULT_SURGE, all }, before, now);
 }
 
 /** Works out what the reconciler would do first. It writes nothing. */
@@ -67,11 +65,22 @@ export async function previewRollout(
   const { members, groupItem, groupItemReading } = await readSnapshot(services, group);
   const now = services.clock.now();
   const rollout = requested(groupItem.rollout, request, now);
-  const { all, surge, startedAt = now } = rollout;
+  const { all, surge, startedAt = now, launchingSince = startedAt } = rollout;
   // Whatever is in the group now was launched before the roll-out.
   const launchTimes = new Map(members.map(({ id }) => [id, 0]));
   const centralProtection = group.protectsNewInstances;
-  const survey = new Survey({ group, members, sources, launchTimes, policy, centralProtection, all, startedAt, now });
+  const survey = new Survey({
+    group,
+    members,
+    sources,
+    launchTimes,
+    policy,
+    centralProtection,
+    all,
+    startedAt,
+    launchingSince,
+    now,
+  });
   const { moves } = advance(rollout, survey, {
     capacity: capacityNow(rollout, group, false, now),
     isGroupPaused: isPaused(groupItemReading, now),

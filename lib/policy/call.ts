@@ -91,7 +91,7 @@ async function claimAndCordon(call: Call): Promise<Fault | undefined> {
 
   if (groupItem.kind === 'unprocessed' || groupItem.kind === 'unreadable') return mayBePaused(groupItem);
   if (isPaused(groupItem, call.clock.now())) return standDown(call);
-  if (behaviour.shrinks && awaitsLaunches(groupItem, call.clock.now())) return leaveToRollout(call);
+  if (yieldsToRollout(call, groupItem)) return leaveToRollout(call);
   // Only the index shows how much of a budget earlier calls have used.
   if (!knowsEarlierCalls && settings.budgets[request.cause] !== undefined) return findFault(call);
 
@@ -120,14 +120,17 @@ async function standDown(call: Call): Promise<undefined> {
   return undefined;
 }
 
-function awaitsLaunches(groupItem: Reading, now: number): boolean {
-  return groupItem.kind === 'found' && now < (groupItem.record.ledger?.awaitsLaunchesUntil ?? 0);
-}
-
 /**
  * A scaling policy may take back the capacity that a roll-out has added. A scale-in would then terminate the
- * replacements, or working instances in place of broken ones. The roll-out retires old instances for any real surplus.
+ * replacements, or working instances in place of broken ones, whereas the roll-out retires old instances for any real
+ * surplus. Rebalancing would take instances out of work to even out zones that the next launches even out anyway.
  */
+function yieldsToRollout({ behaviour, clock }: Call, groupItem: Reading): boolean {
+  const { awaitsLaunchesUntil = 0, rollsOutUntil = 0 } = (groupItem.kind === 'found' && groupItem.record.ledger) || {};
+  if (behaviour.shrinks) return clock.now() < awaitsLaunchesUntil;
+  return behaviour.onlyLaunches && clock.now() < rollsOutUntil;
+}
+
 function leaveToRollout(call: Call): undefined {
   for (const { id } of allCandidates(call)) setReason(call, id, 'rolling-out');
   return undefined;

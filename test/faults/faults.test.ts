@@ -3,7 +3,7 @@ import { seededRandom } from '../../lib/sim/virtual-time.ts';
 import { BREAKS } from '../rules/breaks.ts';
 import { Dice } from './dice.ts';
 import { firstViolation, MAX_SEEDS } from './first-violation.ts';
-import { FAULTS, LONG_RUN_PATHS, PATHS, SCALED_PATHS } from './names.ts';
+import { FAULTS, LONG_RUN_PATHS, PATHS, ROLLOUT_PATHS, SCALED_PATHS } from './names.ts';
 import { OTHER_BREAKS } from './other-breaks.ts';
 import { drawPlan } from './plan.ts';
 import { sweep } from './sweep.ts';
@@ -15,6 +15,7 @@ test.each([
   ['storm', 40, [...Object.values(stormFaults).flat(), ...PATHS]],
   ['long-run', 10, [...breakdown, ...LONG_RUN_PATHS]],
   ['scaled', 6, SCALED_PATHS],
+  ['roll-out', 10, ROLLOUT_PATHS],
 ])(
   'the %s of %i seeds has no violation, and between them every fault and every slow path',
   { timeout: 300_000 },

@@ -16,6 +16,8 @@ export class FaultyFleet {
   installationFails = false;
   /** Every instance comes up with no worker. */
   releaseIsBad = false;
+  /** The instances of this version of the launch template come up with no worker. */
+  deadVersion: number | undefined;
   readonly #published = new Map<string, PublishedState>();
 
   /**
@@ -43,7 +45,9 @@ export class FaultyFleet {
         published.start(world);
         this.machines.set(
           instance.id,
-          new FaultyMachine(services, instance, published, { dead: this.installationFails || this.releaseIsBad }),
+          new FaultyMachine(services, instance, published, {
+            dead: this.installationFails || this.releaseIsBad || instance.version === this.deadVersion,
+          }),
         );
         this.installationFails = false;
       },

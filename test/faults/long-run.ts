@@ -63,7 +63,7 @@ function breakDown(fleet: FaultyFleet, fault: Fault<'breakdown'>): void {
 }
 
 /** Turns the seed's faults on for a few minutes, at the same rates as in the storm. */
-function burst(fleet: FaultyFleet): void {
+export function burst(fleet: FaultyFleet): void {
   const { world } = fleet.services;
   if (world.faultsOn || world.settling) return;
   world.startFaults();

@@ -99,6 +99,9 @@ export const LONG_RUN_PATHS = [
 /** What only a trial with the scaler reaches. */
 export const SCALED_PATHS = ['woken', 'sized', 'bad-release'] as const;
 
+/** The paths of a roll-out. */
+export const ROLLOUT_PATHS = ['rollout-done', 'rollout-stopped', 'rollout-cancelled', 'rollout-terminated'] as const;
+
 /** Harm that docs/reference/guarantee.md allows, each in one exact case. */
 export const EXCUSES = {
   kills: [
@@ -131,7 +134,7 @@ export type Excuse<Harm extends keyof typeof EXCUSES = keyof typeof EXCUSES> = (
 
 export type Counted =
   | Fault
-  | (typeof PATHS | typeof LONG_RUN_PATHS | typeof SCALED_PATHS)[number]
+  | (typeof PATHS | typeof LONG_RUN_PATHS | typeof SCALED_PATHS | typeof ROLLOUT_PATHS)[number]
   | Excuse
   | 'seed-on-the-defaults'
   | 'long-run';
@@ -163,4 +166,5 @@ export type Breach =
   | 'broken-unseen'
   | 'not-woken'
   | 'ran-away'
+  | 'capacity-changed'
   | 'never-settled';

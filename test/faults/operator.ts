@@ -24,8 +24,7 @@ export function answerAlarms({ services: { world, table }, group, machines }: Fa
     }
     const isOrphaned = recordState === 'orphaned-hold';
     // The reconciler is sure that an instance should run a worker only if it is of the latest launch template.
-    const isInstalled =
-      world.plan.reconciler?.workerInstalled && group.instances.every((one) => one.version <= version);
+    const isInstalled = world.plan.reconciler?.workerInstalled && version === group.template.version;
     const isUnknown = machine.dead && recordState === 'unknown' && !isInstalled;
     if (
       machine.jobs.length === 0 &&

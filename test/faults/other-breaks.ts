@@ -26,6 +26,14 @@ export const OTHER_BREAKS = [
     broken: "await delivery[job.attempt === facts.maxReceives ? 'abandon' : 'delete']();",
   },
   {
+    name: 'forget-the-raise',
+    breach: 'capacity-changed',
+    part: 'roll-out',
+    file: 'lib/fleet/rollout/advance.ts',
+    kept: 'isOurs ? capacity.own :',
+    broken: 'isOurs && capacity.doubtedUntil === undefined ? capacity.own :',
+  },
+  {
     name: 'never-lapse',
     breach: 'never-settled',
     file: 'lib/fence/lease.ts',

@@ -9,10 +9,11 @@ const SETTLING_MS = 2 * HOUR;
 /** What is not yet as it should be, if anything. */
 function unsettled(
   { services: { world, messageChecker }, group, machines }: FaultyFleet,
-  size: number,
+  size: number | undefined,
 ): string | undefined {
   const { instances, desiredCapacity } = group;
-  if (desiredCapacity !== size) return `The desired capacity is ${desiredCapacity}, and not ${size}.`;
+  if (desiredCapacity !== (size ?? desiredCapacity))
+    return `The desired capacity is ${desiredCapacity}, and not ${size}.`;
   const between = instances.find(({ state }) => state !== 'InService');
   if (between) return `${between.id} is in ${between.state}.`;
   if (instances.length !== desiredCapacity) return `The group has ${instances.length} of ${desiredCapacity} instances.`;
@@ -29,17 +30,23 @@ function unsettled(
   return shut && `${shut.instance.id} takes no work.`;
 }
 
-/** The time allowed counts from the end of the last job that was already running, which may have days to go. */
-export async function settle(fleet: FaultyFleet, time: VirtualTime, size: number): Promise<void> {
+/**
+ * The time allowed counts from the end of the last job that was already running, which may have days to go.
+ * @param size the desired capacity to expect, unless the caller checks that
+ * @param unfinished says what else is not yet as it should be, if anything
+ */
+export async function settle(
+  fleet: FaultyFleet,
+  time: VirtualTime,
+  size: number | undefined,
+  unfinished?: () => string | undefined,
+): Promise<void> {
   const { world, messageChecker } = fleet.services;
   const calmAt = world.now;
   let fedAt = calmAt;
   let giveUpAt = calmAt + SETTLING_MS;
-  for (
-    let problem = unsettled(fleet, size);
-    problem && world.violations.length === 0;
-    problem = unsettled(fleet, size)
-  ) {
+  const nextProblem = (): string | undefined => unsettled(fleet, size) ?? unfinished?.();
+  for (let problem = nextProblem(); problem && world.violations.length === 0; problem = nextProblem()) {
     if (world.now >= giveUpAt) return world.violate('never-settled', problem);
     const waitedMs = world.now - calmAt;
     for (const machine of fleet.machines.values()) {

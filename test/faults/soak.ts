@@ -1,7 +1,7 @@
 // `npm run soak`: runs many seeds of the fault simulation, or replays one. See docs/internals/testing.md.
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { HOUR } from '../../lib/core/timing.ts';
-import { EXCUSES, FAULTS, LONG_RUN_PATHS, PATHS } from './names.ts';
+import { EXCUSES, FAULTS, LONG_RUN_PATHS, PATHS, ROLLOUT_PATHS } from './names.ts';
 import { sweep } from './sweep.ts';
 
 const SEEDS = 2000;
@@ -15,7 +15,9 @@ const program = new Command('npm run soak --')
   .option('--seeds <count>', 'how many seeds to run', whole, SEEDS)
   .option('--from <seed>', 'the first seed', whole, 1)
   .option('--replay <seed>', 'run one seed, and print all that happens in it', whole)
-  .addOption(new Option('--only <part>', 'run one part of each seed').choices(['storm', 'long-run']));
+  .addOption(
+    new Option('--only <part>', 'run one part of each seed').choices(['storm', 'long-run', 'roll-out', 'scaled']),
+  );
 const { seeds, from, replay, only } = program.parse().opts();
 
 const text = (number) => Math.round(number).toLocaleString('en-US');
@@ -36,7 +38,7 @@ for await (totals of sweep(replay ?? from, { trace: replay && trace, only })) {
 const total = (...names) => text(names.reduce((sum, name) => sum + (totals.counts.get(name) ?? 0), 0));
 for (const [title, names] of Object.entries({
   Faults: Object.values(FAULTS).flat(),
-  Paths: [...PATHS, ...LONG_RUN_PATHS],
+  Paths: [...PATHS, ...LONG_RUN_PATHS, ...ROLLOUT_PATHS],
   [`Jobs killed or aborted, with an excuse: ${total(...EXCUSES.kills)}`]: EXCUSES.kills,
   [`Dead letters, with an excuse: ${total(...EXCUSES.deadLetters)}`]: EXCUSES.deadLetters,
   [`Jobs run again, with an excuse: ${total(...EXCUSES.reruns)}`]: EXCUSES.reruns,

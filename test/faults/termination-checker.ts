@@ -91,6 +91,7 @@ export class TerminationChecker {
     const world = this.#world;
     const { jobs, heardAt = world.now, revivedAt = Number.NEGATIVE_INFINITY } = this.truth(id);
     if (state.endsWith(':Retained')) this.hookCompleted(id);
+    else if (state === 'Standby' && jobs > 0) world.violate('released-busy', `${id} runs a job as a roll-out ends it.`);
     else if (state !== 'InService') return;
     else if (jobs > 0) world.violate('released-busy', `${id} runs a job as it is given up.`);
     else if (world.now - heardAt < GIVE_UP_AFTER_MS && world.now - revivedAt > GIVING_UP_MS) {

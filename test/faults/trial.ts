@@ -1,4 +1,4 @@
-// One seed: a storm and then a long run, or a run with the scaler. After each, the group must come to rest.
+// One seed: a storm, a long run and a roll-out, or a run with the scaler. After each, the group must come to rest.
 import { MINUTE } from '../../lib/core/timing.ts';
 import { virtualTime } from '../../lib/sim/virtual-time.ts';
 import { CostChecker } from './cost-checker.ts';
@@ -7,6 +7,7 @@ import { longRun } from './long-run.ts';
 import type { Counted } from './names.ts';
 import { answerAlarms } from './operator.ts';
 import { checkProgress } from './progress-checker.ts';
+import { rollOut, rollOutBesideScaler } from './roll-out.ts';
 import { scaledRun } from './scaled-run.ts';
 import { sendDuringPolicyCall, storm } from './storm.ts';
 import { createServices } from './trial-services.ts';
@@ -21,7 +22,7 @@ export interface TrialResult {
 export interface TrialOptions {
   readonly trace?: Tracer;
   /** Runs one part alone, which is quicker where a test needs only that. @default all that the seed has */
-  readonly only?: 'storm' | 'long-run' | 'scaled';
+  readonly only?: 'storm' | 'long-run' | 'roll-out' | 'scaled';
 }
 
 /** One seed in this many has a run with the scaler, in place of the storm and the long run. */
@@ -53,13 +54,19 @@ export async function runTrial(seed: number, { trace, only }: TrialOptions = {})
   if (plan.safeguards === 'defaults') world.count('seed-on-the-defaults');
   watchAlarms(fleet);
 
+  if (isScaled && seed % 2 === 0) rollOutBesideScaler(fleet);
   if (isScaled && plan.reconciler) await scaledRun(fleet, time);
-  if (!isScaled && only !== 'long-run') {
+  const runs = (part: TrialOptions['only']): boolean => !isScaled && (only ?? part) === part && violations.length === 0;
+  if (runs('storm')) {
     await storm(fleet, time);
     await checkProgress(fleet, time);
   }
-  if (!isScaled && only !== 'storm' && plan.longRun && violations.length === 0) {
+  if (runs('long-run') && plan.longRun) {
     await longRun(fleet, time, plan.longRun);
+    await checkProgress(fleet, time);
+  }
+  if (runs('roll-out') && plan.reconciler) {
+    await rollOut(fleet, time);
     await checkProgress(fleet, time);
   }
   if (violations.length === 0) services.messageChecker.close();

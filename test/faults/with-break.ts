@@ -5,7 +5,7 @@ import { BREAKS } from '../rules/breaks.ts';
 import { OTHER_BREAKS } from './other-breaks.ts';
 
 const [name, mostSeeds, ...named] = process.argv.slice(2);
-const { file, kept, broken, breach, longRunFrom, scaled } = [...BREAKS, ...OTHER_BREAKS].find(
+const { file, kept, broken, breach, longRunFrom, scaled, part } = [...BREAKS, ...OTHER_BREAKS].find(
   (one) => one.name === name,
 );
 registerHooks({
@@ -17,7 +17,7 @@ registerHooks({
 
 const { sweep } = await import('./sweep.ts');
 const counted = breach ? [breach] : named;
-const only = scaled ? 'scaled' : longRunFrom ? 'long-run' : 'storm';
+const only = part ?? (scaled ? 'scaled' : longRunFrom ? 'long-run' : 'storm');
 for await (const { seed, seeds, violations } of sweep(longRunFrom ?? 1, { only })) {
   // A break can do several kinds of harm. Where it is there to try one checker, the others do not count.
   const found = violations.find((one) => counted.length === 0 || counted.includes(one.breach));

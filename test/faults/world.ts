@@ -1,7 +1,16 @@
 import type { Clock, Random, Runtime } from '../../lib/core/clock.ts';
 import type { LogEntry } from '../../lib/core/ports.ts';
 import { Dice } from './dice.ts';
-import { type Breach, type Counted, type Fault, LONG_RUN_PATHS, type Occasion, PATHS, SCALED_PATHS } from './names.ts';
+import {
+  type Breach,
+  type Counted,
+  type Fault,
+  LONG_RUN_PATHS,
+  type Occasion,
+  PATHS,
+  ROLLOUT_PATHS,
+  SCALED_PATHS,
+} from './names.ts';
 import { drawPlan, type Plan } from './plan.ts';
 
 export interface Violation {
@@ -13,7 +22,7 @@ export interface Violation {
 
 export type Tracer = (atMs: number, line: string) => void;
 
-const ALL_PATHS = [...PATHS, ...LONG_RUN_PATHS, ...SCALED_PATHS];
+const ALL_PATHS = [...PATHS, ...LONG_RUN_PATHS, ...ROLLOUT_PATHS, ...SCALED_PATHS];
 
 /** What all parts of one trial share: true time, chance, and the findings. */
 export class World implements Runtime {

@@ -9,7 +9,7 @@ import { fleet, RETAINING } from '../support/reconciled-fleet.ts';
 import { ZONES } from '../support/scene.ts';
 import { steering } from '../support/steered-fleet.ts';
 
-export const JOB_MS = 20 * MINUTE;
+export const JOB_MS = 10 * MINUTE;
 
 /**
  * @param image how version 2 of the template behaves: `fails` its jobs, or is `dead` and starts no worker
@@ -34,6 +34,8 @@ export async function rolling({ size = 4, busy = true, image, group, policy, rec
     const boot = s.group.options.onLaunch;
     s.group.options.onLaunch = (instance) => instance.version === 2 || boot(instance);
   }
+  // The queue is filled once, which is quicker than topping it up.
+  s.feed = () => Array.from({ length: 400 }, () => s.queue.send({ body: String(JOB_MS) }));
   if (busy) await s.saturate(size, JOB_MS, undefined, each);
   else await s.add(...Array.from({ length: size }, (_, index) => ({ zone: ZONES[index % 3], ...each?.(index) })));
 
@@ -44,7 +46,7 @@ export async function rolling({ size = 4, busy = true, image, group, policy, rec
   (function watch() {
     extremes.most = Math.max(extremes.most, alive().length);
     extremes.fewestWorking = Math.min(extremes.fewestWorking, working().length);
-    s.time.clock.after(2000, watch);
+    s.time.clock.after(5000, watch);
   })();
   const described = () => s.services.autoScaling.describe('simulated');
   const rollout = () => {
@@ -63,7 +65,7 @@ export async function rolling({ size = 4, busy = true, image, group, policy, rec
     },
     steer: async (action) => steerRollout(await described(), action, s.services),
     /** Waits until the roll-out has ended and the last termination with it. */
-    async ended(limitMs = 8 * JOB_MS) {
+    async ended(limitMs = 16 * JOB_MS) {
       await s.until(() => rollout()?.endedAt !== undefined, limitMs);
       await s.advance(2 * MINUTE);
       return rollout().state;

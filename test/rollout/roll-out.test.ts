@@ -3,6 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import { checkRefresh, checkRollout } from '../../lib/operator/doctor/rollout-checks.ts';
 import { previewRollout, watchRollout } from '../../lib/operator/rollout.ts';
 import { labelled } from '../../lib/policy/rules/built-in.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
@@ -104,6 +105,22 @@ test('a keep rule holds an instance back, even one that is draining, until the r
   expect([await s.ended(), s.aftermath()]).toEqual(['done', atRest(2, 2, 2, 2)]);
 });
 
+test('instances that were dead before hold up none of the others', async () => {
+  const s = await rolling({ busy: false, size: 6, reconciler: { giveUpAfter: 'never' } });
+  for (const id of s.old.slice(0, 2)) s.machines.get(id).switchOff();
+  await s.advance(5 * MINUTE);
+  await s.start('1');
+  await s.advance(30 * MINUTE);
+  expect([s.rollout().reason, s.aftermath()]).toEqual(['kept', atRest(1, 1, 2, 2, 2, 2)]);
+});
+
+test('an instance whose clock was fast when it became idle is replaced all the same', async () => {
+  const s = await rolling({ busy: false, size: 1 });
+  await s.edit(s.old[0], () => ({ idleSince: s.now() + 24 * HOUR }));
+  await s.start('1');
+  expect([await s.ended(), s.aftermath()]).toEqual(['done', atRest(2)]);
+});
+
 test("an operator's own standby and protection are left alone", async () => {
   const s = await rolling({ busy: false, group: { zones: [A] }, each: () => ({ zone: A }) });
   s.group.enterStandby(s.old[0], { decrement: true });
@@ -129,6 +146,14 @@ describe('a bad image stops the roll-out, raises the alarm, and leaves the old f
     s.reconciler.metrics.RolloutStopped = undefined;
     await s.advance(2 * MINUTE);
     expect(s.reconciler.metrics.RolloutStopped).toBeFalsy();
+  });
+
+  test('also when the old instances are lost while it starts', async () => {
+    const s = await rolling({ busy: false, image: 'dead' });
+    await s.start('100%');
+    await s.advance(3 * MINUTE);
+    for (const id of s.old) s.group.terminate(id, 'spot-reclaim');
+    expect([await s.ended(), s.group.instances.length, s.group.desiredCapacity]).toEqual(['stopped', 4, 4]);
   });
 
   test('workers that die after the old instances were cordoned', async () => {
@@ -226,6 +251,18 @@ describe('with replaceOutdated', () => {
     s.group.changeTemplate();
     await s.advance(10 * MINUTE);
     expect([s.aftermath(), s.reconciler.metrics.RolloutStopped]).toEqual([atRest(3, 3, 3, 3), 0]);
+  });
+
+  test.each([
+    ['fixed', 3],
+    ['rolled back', 1],
+  ])('a bad image that is %s before it has been noticed costs no working instance', async (_, version) => {
+    const s = await rolling({ busy: false, image: 'dead', reconciler });
+    s.group.changeTemplate();
+    await s.advance(5 * MINUTE);
+    s.group.changeTemplate(version);
+    expect([await s.ended(), s.extremes.fewestWorking]).toEqual(['done', 4]);
+    expect(s.aftermath()).toEqual(atRest(version, version, version, version));
   });
 
   test('an instance refresh is left to finish', async () => {
@@ -327,7 +364,7 @@ describe('the reconciler', () => {
       'done',
       undefined,
       (send, s) => {
-        void sleep(s.time.clock, 90 * SECOND)
+        void sleep(s.time.clock, 70 * SECOND)
           .then(send)
           .catch(() => {});
         return Promise.reject(new ServiceError('unavailable', 'No reply.'));
@@ -365,4 +402,17 @@ describe('the reconciler', () => {
     expect([await s.ended(), s.aftermath(), s.launches()]).toEqual(['done', atRest(2, 2, 2, 2), 4]);
     expect(s.extremes).toEqual({ most: 6, fewestWorking: 4 });
   });
+});
+
+test('`doctor` reports a roll-out that has stopped or is unattended, and a refresh that long jobs put at risk', async () => {
+  const s = await rolling({ busy: false, image: 'dead' });
+  const reasonsAfter = (laterMs) =>
+    checkRollout({ groupItem: { rollout: s.rollout() } }, s.now() + laterMs).map(({ reason }) => reason);
+  await s.start('1');
+  expect([reasonsAfter(0), reasonsAfter(10 * MINUTE)]).toEqual([[], ['rollout-unattended']]);
+  await s.ended();
+  expect(reasonsAfter(0)).toEqual(['rollout-stopped']);
+  const group = await s.described();
+  expect([checkRefresh(group, undefined, 3 * HOUR), checkRefresh(group, s.now(), 10 * MINUTE)]).toEqual([[], []]);
+  expect(checkRefresh(group, s.now(), 3 * HOUR)[0].fix).toMatch(/cancel-instance-refresh.*replace --outdated/);
 });

@@ -18,6 +18,7 @@ function failingTests(BREAK_RULE) {
     'test/worker/',
     'test/host/',
     'test/reconciler/',
+    'test/rollout/',
     'test/operator/replace.',
     'test/contract/store.',
   ];

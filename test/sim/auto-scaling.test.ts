@@ -366,3 +366,20 @@ describe('weights', () => {
     expect([calls.map(wantedBy), group.inServiceCapacity]).toEqual([[wanted], 16]);
   });
 });
+
+test('standby keeps to the size limits, and has no health checks until the instance returns', async () => {
+  const { group, pass } = rig({ zones: ['a'], minSize: 1, maxSize: 2 });
+  await pass(2 * MINUTE);
+  const [{ id }] = group.instances;
+  expect(() => group.enterStandby([id], { decrement: true })).toThrow(/below the group's minimum/);
+  group.setDesiredCapacity(2);
+  group.enterStandby([id], { decrement: true });
+  group.switchOff(id, 'terminated');
+  await pass(10 * MINUTE);
+  expect([group.desiredCapacity, group.instances[0].state]).toEqual([1, 'Standby']);
+  group.setDesiredCapacity(2);
+  expect(() => group.exitStandby([id])).toThrow(/above the group's maximum/);
+  group.setDesiredCapacity(1);
+  group.exitStandby([id]);
+  expect([group.desiredCapacity, group.instances[0].state]).toEqual([2, 'Terminating']);
+});

@@ -24,10 +24,12 @@ const MOST_CULPRITS = 5;
  */
 export function capacityNow({ capacity }: Rollout, group: Group, hasScaler: boolean, now: number): Capacity {
   const { desiredCapacity: desired, minSize, maxSize } = group;
-  const isOurs = capacity !== undefined && desired >= capacity.least && desired <= capacity.most;
+  const sent = capacity?.sent?.filter(({ until }) => now < until) ?? [];
+  const wasSent = sent.some(({ value }) => value === desired);
+  const isOurs = capacity !== undefined && (wasSent || (desired >= capacity.least && desired <= capacity.most));
   const given = isOurs ? capacity.own : desired - (hasScaler ? (capacity?.extra ?? 0) : 0);
   const own = Math.min(Math.max(given, minSize), maxSize);
-  const known = { own, extra: Math.max(0, desired - own) };
+  const known = { own, extra: Math.max(0, desired - own), sent };
   return capacity && now < (capacity.doubtedUntil ?? 0)
     ? { ...capacity, ...known, least: Math.min(capacity.least, desired), most: Math.max(capacity.most, desired) }
     : { ...known, least: desired, most: desired };
@@ -57,12 +59,18 @@ export function advance(
 
   const isRunning = rollout.state === 'running';
   const undoingSince = isRunning ? undefined : (rollout.undoingSince ?? now);
+  const lacking = Math.max(0, own - survey.working);
+  const excused = Math.min(survey.dead, capacity.extra === 0 ? lacking : (rollout.excused ?? 0));
   function plan(): Moves {
     if (pause) return planPaused(survey, own, capacity.extra, pause);
     if (undoingSince !== undefined) return planUndoing(survey, own, now - undoingSince < survey.bootLimitMs);
     // A fall counts once it has been seen twice, since a tick of the scaler may have crossed a raise and undone it.
-    const needed = Math.max(own, before.capacity?.own ?? 0);
-    return planRunning(survey, { own, needed, surge: rollout.surge, blocked: whyBlocked(group, isRefreshing) }, health);
+    const needed = Math.max(own, before.capacity?.own ?? 0) - excused;
+    return planRunning(
+      survey,
+      { own, needed, raised: capacity.extra, surge: rollout.surge, blocked: whyBlocked(group, isRefreshing) },
+      health,
+    );
   }
   const moves = plan();
 
@@ -70,12 +78,16 @@ export function advance(
   const replaced = moves.retire.filter((member) => survey.isOld(member)).length;
   const isAtRest =
     moves.extra + moves.retire.length + survey.retired.length === 0 &&
+    capacity.sent?.length === 0 &&
+    capacity.doubtedUntil === undefined &&
     capacity.least === own &&
     capacity.most === own &&
     members.every(({ record, phase }) => record?.retiredAt === undefined || phase === 'leaving');
+  const ready = survey.counted.filter((member) => !survey.isOld(member) && survey.isReady(member)).length;
+  const isUntried = ready === 0 && survey.starting.length > 0;
   // The scaler must survey the fleet once more, or it would make up for the broken instances that have just gone.
   const isSurveyed = now >= (rollout.turn?.until ?? 0) + PASS_MS;
-  const hasEnded = isAtRest && (isRunning ? old === 0 : !pause && isSurveyed);
+  const hasEnded = isAtRest && (isRunning ? old === 0 && !isUntried : !pause && isSurveyed);
   const reason = isRunning ? moves.reason : rollout.reason;
   const awaitedSince = moves.retire.length > 0 ? now : (rollout.awaitedSince ?? now);
   return {
@@ -93,11 +105,12 @@ export function advance(
       awaitedSince: moves.awaitsLaunches ? awaitedSince : undefined,
       discarded: (rollout.discarded ?? 0) + moves.retire.length - replaced,
       capacity,
+      excused,
       progress: {
         old: old - survey.kept.length - replaced + moves.restore.filter((member) => survey.isOld(member)).length,
         draining: survey.retired.length - moves.restore.length + moves.retire.length,
         kept: survey.kept.length,
-        ready: survey.counted.filter((member) => !survey.isOld(member) && survey.isReady(member)).length,
+        ready,
       },
     },
   };

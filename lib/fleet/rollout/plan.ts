@@ -2,7 +2,9 @@
 // a call that was cut short leaves nothing that the next one cannot finish. Everything here is pure.
 import { totalCapacity } from '../../core/group.ts';
 import { surgeCapacity } from '../../core/surge.ts';
-import { isDoubted, isFailing, isServing, type Member } from '../members.ts';
+import { MINUTE } from '../../core/timing.ts';
+import { isDoubted, isServing, type Member } from '../members.ts';
+import { IN_FLIGHT_MS } from '../rollout.ts';
 import { type Health, PROBATION_MS } from './health.ts';
 import type { RolloutReason } from './reasons.ts';
 import { RULE_CAUSE, type Survey } from './survey.ts';
@@ -26,6 +28,8 @@ export interface Terms {
   readonly own: number;
   /** The capacity that must stay at work. */
   readonly needed: number;
+  /** The extra capacity that the roll-out has now. */
+  readonly raised: number;
   readonly surge: string;
   /** Why nothing may be launched or retired, if that is so. */
   readonly blocked?: RolloutReason;
@@ -51,60 +55,73 @@ function except(members: readonly Member[], others: readonly Member[]): Member[]
 /** Standby changes the desired capacity, which must stay between the group's minimum and maximum. */
 const leeway = ({ situation: { group } }: Survey): number => group.maxSize - group.minSize;
 
-/** A claimed instance is not restored, since a call to terminate it may be on its way. */
-function restorable(survey: Survey, isWanted: (member: Member) => boolean): Member[] {
-  const canWork = (member: Member): boolean => !isDoubted(member) && !isFailing(member) && !member.record?.claim;
-  return upTo(survey.retired.filter(canWork).filter(isWanted), leeway(survey));
+/**
+ * An instance is not moved into or out of standby while a request for the opposite move may still land. That would change
+ * the desired capacity unseen.
+ */
+function mayMove({ situation: { now } }: Survey, { record, phase }: Member): boolean {
+  const isStillRetiring = phase !== 'standby' && record?.cordon?.cause === 'ROLLOUT';
+  return isStillRetiring || now - (record?.retiredAt ?? 0) >= IN_FLIGHT_MS;
+}
+
+/**
+ * Sorts the retired instances into those to `restore` now, and those that are `leaving`. The rest are restored later.
+ * A claimed instance is not restored, since a call to terminate it may be on its way.
+ */
+function sortRetired(survey: Survey, isWanted: (member: Member) => boolean): Record<'restore' | 'leaving', Member[]> {
+  const canWork = (member: Member): boolean => !isDoubted(member) && !survey.isFailed(member) && !member.record?.claim;
+  const wanted = leeway(survey) > 0 ? survey.retired.filter(canWork).filter(isWanted) : [];
+  const restore = upTo(
+    wanted.filter((member) => mayMove(survey, member)),
+    leeway(survey),
+  );
+  return { restore, leaving: except(survey.retired, wanted) };
 }
 
 /** Standby has no health checks, so an instance with an orphaned hold stays in service. */
 const mayDiscard = (survey: Survey, member: Member): boolean =>
-  !survey.isProtected(member) && !['orphaned-hold', 'unreadable', 'unread'].includes(member.recordState);
+  mayMove(survey, member) &&
+  !survey.isProtected(member) &&
+  !['orphaned-hold', 'unreadable', 'unread'].includes(member.recordState);
 
 function mayTerminate(survey: Survey, member: Member, isProven: boolean): boolean {
   const { now, group } = survey.situation;
   if (group.suspendedProcesses.includes('Terminate')) return false;
-  if (!survey.isOld(member) || member.record?.claim) return true;
-  if (isDoubted(member)) return !survey.isKept(member);
-  const idleMs = Math.max(0, now - (member.record?.idleSince ?? now));
+  if (!survey.isOld(member) || isDoubted(member) || survey.isFailed(member) || member.record?.claim) return true;
+  const { idleSince = now, retiredAt = now } = member.record ?? {};
+  // The instance's own clock gave `idleSince`, and may have been days fast.
+  const idleMs = Math.max(0, now - (idleSince > now + MINUTE ? retiredAt : idleSince));
   // While jobs are arriving and none has succeeded on the new image, an old instance is the way back.
   return !survey.isKept(member, idleMs) && (isProven || idleMs >= PROBATION_MS);
 }
 
-/** The capacity in service that the group could do without. What was broken before the roll-out counts as it did then. */
-function spareCapacity(survey: Survey, needed: number): number {
-  const { startedAt } = survey.situation;
-  const recent = new Set(survey.recent);
-  function counts(member: Member): boolean {
-    const { record, recordState } = member;
-    if (record?.claim) return false;
-    if (recordState === 'orphaned-hold' || record?.drain) return true;
-    if (recent.has(member)) return survey.isReady(member) && !record?.cordon;
-    // A warm pool can supply an old instance as a replacement.
-    return survey.launchedAt(member) < startedAt || survey.isReady(member);
-  }
-  return totalCapacity(survey.counted.filter(isServing).filter(counts)) - needed;
-}
-
-export function planRunning(survey: Survey, { own, needed, surge, blocked }: Terms, health: Health): Moves {
+export function planRunning(survey: Survey, { own, needed, raised, surge, blocked }: Terms, health: Health): Moves {
   const { group, policy } = survey.situation;
   const { replaceable } = survey;
-  const restore = restorable(survey, (member) => !survey.isOld(member) || survey.isKept(member));
+  const { restore, leaving } = sortRetired(survey, (member) => !survey.isOld(member) || survey.isKept(member));
   const draining = except(survey.retired, restore);
-  const terminate = health.isSilent ? [] : draining.filter((member) => mayTerminate(survey, member, health.isProven));
+  const terminate = health.isSilent ? [] : leaving.filter((member) => mayTerminate(survey, member, health.isProven));
   if (blocked) return { restore, retire: [], terminate, extra: 0, awaitsLaunches: false, reason: blocked };
 
   const budget = (policy.budgets[RULE_CAUSE] ?? Number.POSITIVE_INFINITY) - draining.length;
   const replaced = health.isSilent
     ? []
-    : upTo(replaceable, Math.min(spareCapacity(survey, needed), leeway(survey)), budget);
-  const broken = health.isSilent ? [] : health.broken.filter((member) => mayDiscard(survey, member));
+    : upTo(
+        replaceable.filter((member) => mayMove(survey, member)),
+        Math.min(survey.working - needed, leeway(survey)),
+        budget,
+      );
+  const broken = health.isSilent
+    ? []
+    : [...health.broken, ...survey.leftOver].filter((member) => mayDiscard(survey, member));
   const retire = upTo([...replaced, ...broken], leeway(survey));
 
   const heaviest = replaceable.reduce((most, { weight }) => Math.max(most, weight), 0);
   const allowed = Math.min(Math.max(surgeCapacity(surge, own), heaviest), group.maxSize - own);
   const room = allowed - totalCapacity(draining) - totalCapacity(retire);
-  const extra = totalCapacity(upTo(except(replaceable, replaced), room, budget - replaced.length));
+  const wanted = totalCapacity(upTo(except(replaceable, replaced), room, budget - replaced.length));
+  // The old instances may have gone by other means. What was launched for them stays until it is known to work.
+  const extra = Math.max(wanted, Math.min(raised - totalCapacity(retire), totalCapacity(survey.starting), room));
 
   function reason(): RolloutReason | undefined {
     if (health.isSilent) return 'checking';
@@ -121,7 +138,7 @@ export function planRunning(survey: Survey, { own, needed, surge, blocked }: Ter
  * @param raised the extra capacity that the roll-out has now
  */
 export function planPaused(survey: Survey, own: number, raised: number, reason: RolloutReason): Moves {
-  const restore = restorable(survey, () => true);
+  const { restore } = sortRetired(survey, () => true);
   const surplus = totalCapacity([...survey.counted, ...restore]) - own;
   const most = Math.min(raised + totalCapacity(restore), survey.situation.group.maxSize - own);
   const extra = Math.max(0, Math.min(surplus, most));
@@ -134,17 +151,17 @@ export function planPaused(survey: Survey, own: number, raised: number, reason: 
  * @param mayWait whether there is still time to wait for launches, since only an instance in service can be retired
  */
 export function planUndoing(survey: Survey, own: number, mayWait: boolean): Moves {
-  const restore = restorable(survey, (member) => survey.isOld(member));
+  const { restore, leaving } = sortRetired(survey, (member) => survey.isOld(member));
   const surplus = totalCapacity([...survey.counted, ...restore]) - own;
   const usefulness = (member: Member): number =>
     survey.isReady(member) ? 1 + Number(member.recordState === 'busy') : 0;
-  const unwanted = survey.recent
+  const unwanted = [...survey.recent, ...survey.leftOver]
     .filter((member) => mayDiscard(survey, member) && !member.record?.claim)
     .filter((member) => !survey.isReady(member) || !survey.isKept(member))
     .sort((a, b) => usefulness(a) - usefulness(b) || survey.launchedAt(b) - survey.launchedAt(a));
   const launching = mayWait ? survey.counted.filter((member) => !isServing(member) && !survey.isOld(member)) : [];
   const extra = Math.max(0, Math.min(totalCapacity(launching), surplus, survey.situation.group.maxSize - own));
   const retire = upTo(unwanted, Math.min(surplus - extra, leeway(survey)));
-  const terminate = except(survey.retired, restore).filter((member) => mayTerminate(survey, member, true));
+  const terminate = leaving.filter((member) => mayTerminate(survey, member, true));
   return { restore, retire, terminate, extra, awaitsLaunches: extra > 0 };
 }

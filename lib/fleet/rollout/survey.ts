@@ -26,6 +26,8 @@ export interface Situation {
   readonly centralProtection: boolean;
   readonly all?: boolean;
   readonly startedAt: number;
+  /** When the first began of the roll-outs that have taken over from one another. */
+  readonly launchingSince: number;
   readonly now: number;
 }
 
@@ -42,6 +44,10 @@ export class Survey {
   readonly kept: readonly Member[];
   /** The instances in service that the roll-out has launched, or that came up just before it. It judges the image by them. */
   readonly recent: readonly Member[];
+  /** What was launched for an image that has since been superseded, and does not work. */
+  readonly leftOver: readonly Member[];
+  /** The capacity in service that takes jobs, or that an operator has drained. */
+  readonly working: number;
 
   constructor(situation: Situation) {
     const { group, members, startedAt } = situation;
@@ -50,11 +56,15 @@ export class Survey {
     this.counted = members.filter(isCounted);
     this.retired = members.filter(isRetired);
     const serving = members.filter(isServing);
-    const old = serving.filter((member) => this.isOld(member));
+    const isLeftOver = (member: Member): boolean => this.isOld(member) && this.isFailed(member);
+    this.leftOver = serving.filter(isLeftOver);
+    const old = serving.filter((member) => this.isOld(member) && !isLeftOver(member));
     const mustStay = (member: Member): boolean => isDoubted(member) || this.isKept(member);
     this.kept = old.filter(mustStay);
     this.replaceable = this.#byZone(this.#inOrder(old.filter((one) => !mustStay(one) && !one.record?.claim)));
     this.recent = serving.filter((one) => !this.isOld(one) && this.launchedAt(one) >= startedAt - this.bootLimitMs);
+    const recent = new Set(this.recent);
+    this.working = totalCapacity(serving.filter((member) => this.#isWorking(member, recent.has(member))));
   }
 
   /** EC2 does not know an instance in its first moments. */
@@ -74,6 +84,33 @@ export class Survey {
     if (!record || isDoubted(member) || isFailing(member)) return false;
     if (record.targetState !== undefined) return record.targetState === 'InService';
     return this.situation.now - record.launchedAt >= AWAITING_STATE_MS;
+  }
+
+  /** Whether it came up during the roll-out, and has no live worker or fails its jobs. */
+  isFailed(member: Member): boolean {
+    const isOurs = !this.isOld(member) || this.launchedAt(member) >= this.situation.launchingSince;
+    return isOurs && (isDoubted(member) || isFailing(member));
+  }
+
+  #isWorking(member: Member, isRecent: boolean): boolean {
+    const { record, recordState } = member;
+    if (record?.claim) return false;
+    // A new instance with an orphaned hold cannot be replaced, and too many of those stop the roll-out.
+    if (record?.drain || (isRecent && recordState === 'orphaned-hold')) return true;
+    return isRecent ? this.isReady(member) && !record?.cordon : !isDoubted(member) && !this.isFailed(member);
+  }
+
+  /** The new instances whose worker has yet to be heard from. */
+  get starting(): Member[] {
+    const launching = this.counted.filter((member) => !isServing(member) && !this.isOld(member));
+    return [...launching, ...this.recent.filter(({ recordState }) => recordState === 'unknown')];
+  }
+
+  /** The capacity in service that has no live worker, for reasons that have nothing to do with the roll-out. */
+  get dead(): number {
+    const others = new Set([...this.recent, ...this.leftOver]);
+    const isDead = (member: Member): boolean => isDoubted(member) && !member.record?.drain && !others.has(member);
+    return totalCapacity(this.counted.filter(isServing).filter(isDead));
   }
 
   /** Protection that the reconciler did not set shows that someone wants to keep the instance. */

@@ -2,7 +2,7 @@
 // one leaves: an instance is noted as retired before it goes on standby, and until well after it has come back.
 import { inBatches } from '../../core/batches.ts';
 import { type Group, STANDBY_BATCH, totalCapacity } from '../../core/group.ts';
-import { LONG_LEASE_MS, MINUTE } from '../../core/timing.ts';
+import { LONG_LEASE_MS } from '../../core/timing.ts';
 import { withCordon, withNotes, withoutCordon, withoutOnTerminate } from '../../fence/annotations.ts';
 import { claim } from '../../fence/claim.ts';
 import { type InstanceRecord, isHeld } from '../../fence/record.ts';
@@ -11,11 +11,10 @@ import { placeholderRecord, withoutHoldsOfStopped } from '../../fence/transition
 import { CALLS_AT_ONCE } from '../../fleet/auto-scaling.ts';
 import { isDoubted, type Member } from '../../fleet/members.ts';
 import type { Moves } from '../../fleet/rollout/plan.ts';
+import { IN_FLIGHT_MS } from '../../fleet/rollout.ts';
 import type { Step } from '../step.ts';
 
 const CAUSE = 'ROLLOUT';
-/** A request to Auto Scaling that has got no reply is taken to have landed within this time, or never. */
-export const IN_FLIGHT_MS = 3 * MINUTE;
 
 /** Standby alone stops new jobs. The cordon also tells running ones that their instance is to leave. */
 function cordoned(step: Step, record: InstanceRecord): InstanceRecord {

@@ -11,10 +11,10 @@ import { advance, type Capacity, capacityNow } from '../../fleet/rollout/advance
 import type { Moves } from '../../fleet/rollout/plan.ts';
 import { BLOCKED, describeRollout } from '../../fleet/rollout/reasons.ts';
 import { Survey } from '../../fleet/rollout/survey.ts';
-import { isUnderWay, type Rollout } from '../../fleet/rollout.ts';
+import { IN_FLIGHT_MS, isUnderWay, newRollout, type Rollout } from '../../fleet/rollout.ts';
 import type { Snapshot } from '../../fleet/snapshot.ts';
 import type { Step } from '../step.ts';
-import { changeCapacity, IN_FLIGHT_MS, terminateFree, tidyRecords, waypoints } from './moves.ts';
+import { changeCapacity, terminateFree, tidyRecords, waypoints } from './moves.ts';
 
 /** The time limit of the step. */
 export const ROLLING_MS = 25 * SECOND;
@@ -34,8 +34,11 @@ async function store(
   const asStored = (value: Rollout | undefined): unknown => JSON.parse(JSON.stringify(value ?? null));
   const { changed } = await updateGroupItem(step.table, group, (item) => {
     if (!isDeepStrictEqual(asStored(item.rollout), asStored(before)) || item.pausedAt !== groupItem.pausedAt) return;
-    const awaitsLaunchesUntil = rollout?.awaitedSince === undefined ? undefined : step.now + 3 * PASS_MS;
-    return { ...item, rollout, awaitsLaunchesUntil };
+    // These lapse, so that the policy is not held back by a reconciler that has stopped running.
+    const until = step.now + 3 * PASS_MS;
+    const awaitsLaunchesUntil = rollout?.awaitedSince === undefined ? undefined : until;
+    const replaces = rollout?.state === 'running' && (rollout.progress?.old ?? 0) > 0 && rollout.reason === 'draining';
+    return { ...item, rollout, awaitsLaunchesUntil, rollsOutUntil: replaces ? until : awaitsLaunchesUntil };
   });
   return changed;
 }
@@ -45,8 +48,19 @@ async function surveyFor(step: Step, { group, members }: Snapshot, rollout: Roll
   const launchTimes = await step.askEc2(unheard, (ec2, batch) => ec2.launchTimes(batch));
   const { policy, centralProtection } = step.settings;
   const { now } = step;
-  const { all, startedAt = now } = rollout;
-  return new Survey({ group, members, sources, launchTimes, policy, centralProtection, all, startedAt, now });
+  const { all, startedAt = now, launchingSince = startedAt } = rollout;
+  return new Survey({
+    group,
+    members,
+    sources,
+    launchTimes,
+    policy,
+    centralProtection,
+    all,
+    startedAt,
+    launchingSince,
+    now,
+  });
 }
 
 function report(step: Step, before: Rollout | undefined, rollout: Rollout): void {
@@ -66,9 +80,18 @@ function report(step: Step, before: Rollout | undefined, rollout: Rollout): void
 
 /** The capacity as it is noted before the moves, with bounds that hold wherever they are cut short. */
 function widened(capacity: Capacity, group: Group, moves: Moves, now: number): Capacity {
-  const values = [capacity.least, capacity.most, ...Object.values(waypoints(group, capacity.own, moves))];
+  const points = waypoints(group, capacity.own, moves);
+  const values = [capacity.least, capacity.most, ...Object.values(points)];
   const bounds = { least: Math.min(...values), most: Math.max(...values) };
-  return { ...capacity, ...bounds, extra: moves.extra, doubtedUntil: now + IN_FLIGHT_MS };
+  const until = now + ROLLING_MS + IN_FLIGHT_MS;
+  const { beforeRestoring, restored, beforeRetiring, retired, target } = points;
+  const steps = [
+    [group.desiredCapacity, beforeRestoring],
+    [restored, beforeRetiring],
+    [retired, target],
+  ] as const;
+  const sent = steps.flatMap(([from, value]) => (from === value ? [] : { value, until }));
+  return { ...capacity, ...bounds, extra: moves.extra, doubtedUntil: until, sent: [...(capacity.sent ?? []), ...sent] };
 }
 
 /** Changes the desired capacity during this call's turn. It resolves with what is then known of it, if anything. */
@@ -78,10 +101,10 @@ async function useTurn(step: Step, group: Group, moves: Moves, before: Capacity)
   if (latest?.desiredCapacity !== group.desiredCapacity) return before;
   await changeCapacity(step, group, before.own, moves);
   const { doubtedUntil } = before;
-  // An earlier request may still land, so the bounds stay wide for as long as they would have.
-  if (doubtedUntil !== undefined) return { ...widened(before, group, moves, step.now), doubtedUntil };
+  const changed = { ...widened(before, group, moves, step.now), doubtedUntil };
   const target = before.own + moves.extra;
-  return { ...before, extra: moves.extra, least: target, most: target };
+  // If an earlier request may still land, the bounds stay wide for as long as they would have.
+  return doubtedUntil === undefined ? { ...changed, least: target, most: target } : changed;
 }
 
 async function endTurn(step: Step, group: Group, id: string, known: Capacity | undefined): Promise<void> {
@@ -100,7 +123,7 @@ function currentRollout(step: Step, before: Rollout | undefined, isSameImage: bo
   // An image that has been stopped or cancelled is not tried again by itself.
   const mayStart = surge !== undefined && (!before || before.state === 'done' || (before.sources && !isSameImage));
   if (!mayStart) return isUnderWay(before) ? before : undefined;
-  return { state: 'running', surge, requestedAt: step.now, capacity: isUnderWay(before) ? before.capacity : undefined };
+  return newRollout({ surge }, before, step.now);
 }
 
 /**
