@@ -12,7 +12,8 @@ if (!existsSync('dist')) {
   try {
     const sources = readdirSync('.').filter((name) => !/^(\.|dist$|node_modules$|examples$)/.test(name));
     for (const name of sources) cpSync(name, join(copy, name), { recursive: true });
-    const install = 'npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error && npm run prepare';
+    const install =
+      'npm ci --include=dev --ignore-scripts --prefer-offline --no-audit --no-fund --loglevel=error && npm run prepare';
     const { status } = spawnSync(install, { cwd: copy, shell: true, stdio: ['ignore', 2, 2] });
     if (status !== 0) throw new Error('npm failed.');
     renameSync(join(copy, 'dist'), 'dist');

@@ -35,6 +35,7 @@ const WITHOUT_VARIABLE = {
   autoScalingGroup: "The user's aws_autoscaling_group takes the module's outputs.",
   instanceRole: "The user attaches instance_policy_arn to the instances' role.",
   worker: "The user data is the user's own, and the example has a template for it.",
+  agent: "The user data is the user's own, and installs the agent from the output `package`.",
   formerPath: 'Terraform has moved blocks.',
   serviceLinkedRoleSuffix: 'The user makes an aws_iam_service_linked_role, and gives service_linked_role_arn.',
 };

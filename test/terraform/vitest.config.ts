@@ -7,6 +7,8 @@ export default defineConfig({
   test: {
     ...usual.test,
     include: ['example', 'parity', 'sources'].map((name) => `test/terraform/${name}.ts`),
+    // The caller's environment is kept, since npm needs its settings to reach a registry.
+    setupFiles: ['test/support/setup.ts'],
     testTimeout: 900_000,
     hookTimeout: 900_000,
     // The AWS provider is large, and each plan starts it several times.
