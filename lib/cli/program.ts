@@ -13,7 +13,7 @@ import {
   resumeCommand,
 } from './program/change.ts';
 import { doctorCommand, explainCommand, statusCommand } from './program/inspect.ts';
-import { agentCommand, holdCommand, runCommand } from './program/instance.ts';
+import { acquireCommand, agentCommand, holdCommand, releaseCommand, runCommand } from './program/instance.ts';
 import { demoCommand, invokeCommand, localCommand, samCommand, simulateCommand } from './program/local.ts';
 
 export const program = new Command('idlefence')
@@ -29,6 +29,8 @@ for (const subcommand of [
   runCommand(),
   agentCommand(),
   holdCommand(),
+  acquireCommand(),
+  releaseCommand(),
   statusCommand(),
   explainCommand(),
   doctorCommand(),

@@ -83,6 +83,11 @@ export class ClientHolds implements WriteContributor {
     return request.answer !== undefined;
   }
 
+  /** The user whose process has this hold, as far as the last write showed. */
+  userOf(id: string): number | undefined {
+    return this.#record?.holds[CLIENT_HOLD_PREFIX + id]?.uid;
+  }
+
   /** Withdraws the holds that have not been answered yet, because the agent is closing its clients' connections. */
   hangUp(): void {
     for (const [holdId, request] of this.#pending) if (request.holder) this.#withdraw(holdId, request);

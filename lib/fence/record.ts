@@ -66,6 +66,8 @@ const hold = object({
   /** When the agent granted a client's hold. */
   since: v.optional(number),
   uid: v.optional(number),
+  /** The hold is for a runner that waits for jobs, and is itself no job. It prevents a claim like any other hold. */
+  runner: v.optional(v.boolean()),
   /** The process group that the worker shares with whatever its handlers start. */
   ownGroup: v.optional(number),
   /** The leaders of the running jobs' process groups. */
@@ -302,7 +304,7 @@ export function isHeld({ holds }: Pick<InstanceRecord, 'holds'>): boolean {
 
 /** How many jobs ran at the last write. A hold that shows none was written just before a job, and counts as one. */
 export function jobsOn({ holds }: Pick<InstanceRecord, 'holds'>): number {
-  return Object.values(holds).reduce((sum, { outlook }) => sum + (outlook?.jobs || 1), 0);
+  return Object.values(holds).reduce((sum, { runner, outlook }) => sum + (runner ? 0 : outlook?.jobs || 1), 0);
 }
 
 /** When the oldest job at the last write started. Older workers give only the starts of some of their jobs. */

@@ -130,7 +130,7 @@ function describeHolds(record: InstanceRecord | undefined, now: number): HoldSta
 }
 
 function freeInMs(member: Member, members: readonly Member[], now: number): number | undefined {
-  const timings = Object.values(member.record?.holds ?? {}).map(({ outlook }) => outlook);
+  const timings = Object.values(member.record?.holds ?? {}).flatMap(({ runner, outlook }) => (runner ? [] : [outlook]));
   const informed = timings.every((outlook) => outlook?.endsAt !== undefined || outlook?.lengthsMs.length);
   if (!member.record || timings.length === 0 || !informed || isDoubted(member)) return undefined;
   const records = members.flatMap(({ record }) => record ?? []);

@@ -30,7 +30,8 @@ export const oldestFirst = (a: RunningJob, b: RunningJob): number =>
   (a.startedAt ?? a.seenAt) - (b.startedAt ?? b.seenAt);
 
 function jobsUnder(holdId: string, hold: Hold, record: InstanceRecord): RunningJob[] {
-  const { client, source, since, outlook } = hold;
+  const { client, source, since, outlook, runner } = hold;
+  if (runner) return [];
   const { names = [], oldestStart, endsAt } = outlook ?? {};
   // The last heartbeat may be another worker's. A hold's `silentAt` is behind the record's by as much as its last write.
   const seenAt = record.heartbeatAt - Math.max(0, record.silentAt - hold.silentAt);

@@ -20,6 +20,21 @@ async function longJobs(w, instances) {
   return instances;
 }
 
+test('a runner that waits for a job is never claimed, and is cordoned before any that has a job', async () => {
+  const w = world();
+  const fleet = await w.seed(many(5, 'a', { state: 'busy' }));
+  const waiting = fleet[3].id;
+  for (const { id } of fleet) {
+    const outlook = { starts: [w.clock.now() - 9 * MINUTE], lengthsMs: [10 * MINUTE] };
+    const { silentAt } = w.record(id);
+    const job = id !== waiting && { job: holdOf({ outlook, silentAt }) };
+    const holds = { runner: holdOf({ runner: true, silentAt }), ...job };
+    await w.change(id, (record) => ({ ...record, holds }));
+  }
+  expect((await w.ask(fleet, 1)).cordoned).toEqual([waiting]);
+  expect(w.record(waiting).claim).toBeUndefined();
+});
+
 describe('in a large fleet', () => {
   test('cordons follow the zones asked for, in whatever order the instances are listed', async () => {
     const w = world();

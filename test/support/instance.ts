@@ -40,7 +40,7 @@ export function useInstance() {
       existsSync(join(DIR, name)) ? readFileSync(join(DIR, name), 'utf8').split('\n').filter(Boolean) : [];
     return {
       ...s,
-      ...{ DIR, socket, env, start, node, instance, lines },
+      ...{ DIR, socket, env, start, node, instance, lines, change },
       addInstance: s.instance,
       /** A line of the user's shell, in which `idlefence` is the built command. */
       shell: (line, more) =>

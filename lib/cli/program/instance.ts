@@ -2,11 +2,14 @@
 import type { Command } from 'commander';
 import { type SettingName, settingNames } from '../../core/settings.ts';
 import { FENCE_SETTINGS, QUEUE_SETTINGS } from '../../core/settings-table.ts';
+import type { AcquireFlags, ReleaseFlags } from '../commands/acquire.ts';
 import type { AgentFlags } from '../commands/agent.ts';
 import type { HoldFlags } from '../commands/hold.ts';
 import type { RunFlags } from '../commands/run.ts';
 import { leaveProcessOneToShell } from '../process-one.ts';
 import { command, jsonOption, setting } from './flags.ts';
+
+const DESPITE_CORDON = 'hold on a cordoned instance too, for work that has been accepted already';
 
 function withSettings(subcommand: Command, names: readonly SettingName[]): Command {
   for (const name of names) subcommand.addOption(setting(name));
@@ -47,8 +50,9 @@ export function holdCommand(): Command {
     .addOption(setting('socket'))
     .option('--name <name>', "what the record calls this hold (default: the command's name)")
     .option('--service', 'stop the command when the instance is to leave, and start it again if it stays')
-    .addOption(setting('drainSignal', 'with --service: what makes it finish and exit (default: SIGTERM)'))
-    .option('--despite-cordon', 'run on a cordoned instance too, for work that has been accepted already')
+    .option('--runner', 'as --service, for a CI runner whose jobs call `acquire`: between jobs it counts as idle')
+    .addOption(setting('drainSignal', 'with --service or --runner: what makes it finish and exit (default: SIGTERM)'))
+    .option('--despite-cordon', DESPITE_CORDON)
     .addOption(jsonOption())
     .addHelpText(
       'after',
@@ -56,4 +60,32 @@ export function holdCommand(): Command {
     )
     .hook('preAction', leaveProcessOneToShell)
     .action(async (words: string[], flags: HoldFlags) => (await import('../commands/hold.ts')).hold(words, flags));
+}
+
+export function acquireCommand(): Command {
+  const summary = "keep this instance until `release`, or until a process has gone: for a runner's hook before a job";
+  return command('acquire', summary, 'idlefence acquire "build-$BUILD_ID" --pid "$PPID"')
+    .argument('<ID>', 'your name for the hold: up to 64 letters, digits and . _ -')
+    .requiredOption('--pid <pid>', 'a process that lives as long as the job')
+    .option('--name <name>', 'what `status` calls the job (default: the ID)')
+    .option('--despite-cordon', DESPITE_CORDON)
+    .addOption(setting('socket'))
+    .addOption(jsonOption())
+    .addHelpText(
+      'after',
+      "\nIt exits with 75 if the instance takes no new work, 69 if no hold can be had, or 77 if the ID or the process is another's.",
+    )
+    .action(async (id: string, flags: AcquireFlags) => (await import('../commands/acquire.ts')).acquire(id, flags));
+}
+
+export function releaseCommand(): Command {
+  return command('release', 'end a hold that `acquire` took', 'idlefence release "build-$BUILD_ID"')
+    .argument('<ID>', 'the name that `acquire` was given')
+    .addOption(setting('socket'))
+    .addOption(jsonOption())
+    .addHelpText(
+      'after',
+      "\nIt exits with 0 if there is no such hold, 69 if no agent answers, or 77 if the hold is another user's.",
+    )
+    .action(async (id: string, flags: ReleaseFlags) => (await import('../commands/acquire.ts')).release(id, flags));
 }

@@ -16,7 +16,9 @@ import {
   type HoldRequest,
   JOB_PARAMETER,
   LONGEST_WAIT_MS,
+  RUNNER_PARAMETER,
   toAgentState,
+  USER_PARAMETER,
 } from './protocol.ts';
 
 type HttpReply = readonly [status: number, body: object];
@@ -87,7 +89,8 @@ export function agentApi(
   async function hold(id: string, asked: HoldRequest, query: URLSearchParams): Promise<HttpReply> {
     const command = query.get(COMMAND_PARAMETER);
     const holder = describeClient(asked, command === null ? undefined : readCommand(command));
-    const answer = await clientHolds.hold(id, holder, asked.despiteCordon ?? false);
+    const runner = query.has(RUNNER_PARAMETER) || undefined;
+    const answer = await clientHolds.hold(id, { ...holder, runner }, asked.despiteCordon ?? false);
     if (answer.kind === 'refused')
       return [answer.notice.why === 'unavailable' ? 503 : 409, toAgentState(answer.notice)];
     if (answer.kind === 'taken') return [403, { error: `The hold ${id} belongs to another process.` }];
@@ -108,7 +111,10 @@ export function agentApi(
     return job ? [200, { id }] : [404, { error: `There is no hold ${id}.` }];
   }
 
-  async function release(id: string): Promise<HttpReply> {
+  async function release(id: string, user: string | null): Promise<HttpReply> {
+    const owner = clientHolds.userOf(id);
+    if (user !== null && owner !== undefined && ![0, owner].includes(Number(user)))
+      return [403, { error: `The hold ${id} belongs to another user.` }];
     clientJobs.releasing(id);
     return [(await clientHolds.release(id)) ? 200 : 202, { id }];
   }
@@ -136,7 +142,7 @@ export function agentApi(
     if (request.method === 'POST' && id && isReport) return report(id, await readBody(request, json));
     if (request.method === 'PUT' && id && !isReport)
       return hold(id, await readBody(request, holdRequest), searchParams);
-    if (request.method === 'DELETE' && id && !isReport) return release(id);
+    if (request.method === 'DELETE' && id && !isReport) return release(id, searchParams.get(USER_PARAMETER));
     return [404, { error: USAGE }];
   }
 

@@ -19,6 +19,8 @@ export interface HeldRunOptions extends TreeServices {
   readonly stopSignal?: NodeJS.Signals;
   /** The agent has a clean-up command, so containers are that command's concern. */
   readonly agentCleansUp: boolean;
+  /** The service's jobs take holds of their own. */
+  readonly runner?: boolean;
 }
 
 export interface Leftover extends ProcessName {
@@ -72,11 +74,11 @@ export class HeldRun {
 
   /** Tells a service to finish its work and exit. It is told once, since many take a second signal for "stop at once". */
   drain(reason: string, why: string): void {
-    const { log, stopSignal } = this.#options;
+    const { log, stopSignal, runner } = this.#options;
     if (this.drained || !stopSignal) return;
     this.drained = true;
     log({ level: 'info', event: 'stopping-service', message: `Sending ${stopSignal}: ${reason}.`, why });
-    this.#end(stopSignal, 'service');
+    this.#end(stopSignal, runner ? 'runner' : 'service');
   }
 
   /** Passes on a signal that this process has had. */
@@ -101,7 +103,7 @@ export class HeldRun {
 
   /** Lists what the command has left running. */
   async leftovers(): Promise<Leftover[]> {
-    const { clock, agentCleansUp } = this.#options;
+    const { clock, agentCleansUp, runner } = this.#options;
     const succeeded = (await this.#tree.exited).code === 0;
     const settledAt = clock.monotonic() + SETTLING_MS;
     let processes: Leftover[] = [];
@@ -111,7 +113,9 @@ export class HeldRun {
       break;
     }
     const suspects = this.#suspects.among(this.#tree.containers, processes.length > 0);
-    const containers = agentCleansUp && succeeded ? [] : await containersLeftBy(suspects, this.#mark, succeeded);
+    // A runner that exits well has finished its jobs, so a container that one of them forgot must not keep the instance.
+    const containers =
+      (agentCleansUp || runner) && succeeded ? [] : await containersLeftBy(suspects, this.#mark, succeeded);
     return [
       ...processes,
       ...containers.map((one): Leftover => ({ ...one, kind: 'container', name: containerName(one) })),

@@ -7,7 +7,7 @@ import type { ProcessName } from '../../fence/record.ts';
 import { CLIENT_HOLD_PREFIX, runPrefixFor } from '../../fence/recovery.ts';
 import { NAME_COMMAND_AFTER_MS } from '../process/lineage.ts';
 import { statusAfterSignal } from '../process/tree.ts';
-import { AgentClient, type AgentReply } from './client.ts';
+import { AgentClient, type AgentReply, describeFailure, EXIT_STATUS, PAUSE_MS, TRIES, untilReached } from './client.ts';
 import { ENDING_SIGNALS, HeldRun, type Leftover } from './held-run.ts';
 
 export interface HeldCommandOptions extends Runtime {
@@ -16,15 +16,12 @@ export interface HeldCommandOptions extends Runtime {
   readonly despiteCordon: boolean;
   /** What tells a service to finish its work and exit. */
   readonly stopSignal: NodeJS.Signals;
+  /** The service's jobs take holds of their own. */
+  readonly runner?: boolean;
   readonly log: Log;
 }
 
-/** The exit statuses for when the command has not run: `EX_TEMPFAIL` and `EX_UNAVAILABLE`. */
-const STATUS = { refused: 75, noAgent: 69 } as const;
 const PASSED_ON: readonly NodeJS.Signals[] = [...ENDING_SIGNALS, 'SIGHUP', 'SIGUSR1', 'SIGUSR2'];
-/** These tries take about 3 s, which outlasts a restart of the agent. */
-const TRIES = 12;
-const PAUSE_MS = SECOND / 4;
 const KEEP_ALIVE_MS = 5 * SECOND;
 
 interface CommandOutcome {
@@ -50,14 +47,10 @@ export class HeldCommand {
   /** Runs the command once, and resolves with the status to exit with. */
   async once(): Promise<number> {
     const id = this.#options.random.id();
-    let reply = await this.#hold(id);
-    for (let tries = 1; reply.status === 0 && reply.error !== 'EACCES' && tries < TRIES && !this.#ended; tries++) {
-      await sleep(this.#options.clock, PAUSE_MS, this.#ending.signal);
-      reply = await this.#hold(id);
-    }
+    const reply = await untilReached(() => this.#hold(id), this.#options.clock, this.#ending.signal);
     if (reply.status === 200) return (await this.#run(id, reply, false)).status;
     this.#explain(reply);
-    return reply.status === 409 ? STATUS.refused : STATUS.noAgent;
+    return reply.status === 409 ? EXIT_STATUS.refused : EXIT_STATUS.noAgent;
   }
 
   /** Runs the command whenever the instance takes work, until it exits by itself or this process is told to end. */
@@ -75,7 +68,7 @@ export class HeldCommand {
       }
       if (explained !== `${reply.state ?? reply.error}`) this.#explain(reply);
       explained = `${reply.state ?? reply.error}`;
-      if (reply.error === 'EACCES') return STATUS.noAgent;
+      if (reply.error === 'EACCES') return EXIT_STATUS.noAgent;
       // Each request for a hold costs a write, so none is made while it would be refused.
       let { state } = reply;
       while (state && state !== 'open') ({ state } = await this.#agent.state(state, this.#ending.signal));
@@ -89,8 +82,8 @@ export class HeldCommand {
   }
 
   #hold(id: string, command?: ProcessName): Promise<AgentReply> {
-    const { name = basename(this.#words[0] ?? ''), despiteCordon } = this.#options;
-    return this.#agent.hold(id, { name: name.slice(0, 80), despiteCordon }, command);
+    const { name = basename(this.#words[0] ?? ''), despiteCordon, runner } = this.#options;
+    return this.#agent.hold(id, { name: name.slice(0, 80), despiteCordon, runner }, command);
   }
 
   async #passOn(signal: NodeJS.Signals): Promise<void> {
@@ -99,13 +92,9 @@ export class HeldCommand {
     await run?.passOn(signal);
   }
 
-  #explain({ status, state, error }: AgentReply): void {
+  #explain(reply: AgentReply): void {
     const { socket, log } = this.#options;
-    const fix = error === 'EACCES' ? "Join the agent's --socket-group" : 'Start `idlefence agent`, or set --socket';
-    const refusal =
-      state === 'unavailable' ? 'The agent cannot reach DynamoDB.' : `The instance takes no new work: ${state}.`;
-    const message = status === 0 ? `No agent answers at ${socket} (${error}). ${fix}.` : (error ?? refusal);
-    log({ level: 'warn', event: 'not-held', message, why: state });
+    log({ level: 'warn', event: 'not-held', message: describeFailure(reply, socket), why: reply.state });
   }
 
   async #run(id: string, held: AgentReply, isService: boolean): Promise<CommandOutcome> {

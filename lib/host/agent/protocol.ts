@@ -25,6 +25,12 @@ export const COMMAND_PARAMETER = 'command';
  */
 export const JOB_PARAMETER = 'job';
 
+/** In the query of `PUT /holds/ID`, with no value: the hold is for a runner, whose jobs each take a hold of their own. */
+export const RUNNER_PARAMETER = 'runner';
+
+/** In the query of `DELETE /holds/ID`: the number of the caller's user. Only root may then end another user's hold. */
+export const USER_PARAMETER = 'uid';
+
 /** The reply to a hold that is granted. */
 export interface GrantedHold {
   /** The agent can see this process, so it need not be told again that the hold is in use. */

@@ -11,8 +11,9 @@ type Processes = readonly ProcessStatus[];
 /**
  * Why the signal is sent. A `job` is asked to checkpoint, and would end by itself in any case. A `service` ends only if
  * it is made to. With `end`, no script may go on to its next step. A `hint`, such as to reload, asks nothing to end.
+ * A `runner` is a service whose jobs may be using daemons of their own, which are spared until it has exited.
  */
-export type SignalPurpose = 'job' | 'service' | 'end' | 'hint';
+export type SignalPurpose = 'job' | 'service' | 'runner' | 'end' | 'hint';
 
 /** How long a service's script may go on after its program has exited, before it gets the signal too. */
 const LAST_STEPS_MS = 10 * SECOND;
@@ -87,10 +88,13 @@ export class TreeSignal {
   #tryTo(step: (members: Processes) => void, members: Processes): boolean {
     const signalled = members.filter((status) => isAmong(this.#signalled, status));
     const informed = new Set(withDescendants(signalled, members));
+    const leader = members.filter((status) => isSame(this.#tree.leader, status));
+    const inReach =
+      this.#purpose === 'runner' && !this.#tree.exitSignal.aborted ? withDescendants(leader, members) : members;
     try {
       step.call(
         this,
-        members.filter((status) => !informed.has(status)),
+        inReach.filter((status) => !informed.has(status)),
       );
       return true;
     } catch {
@@ -170,7 +174,7 @@ export class TreeSignal {
     if (trap === 'passes-it-on') {
       this.#signalled.push(...programs);
       this.#passedOnByScript ||= programs.length > 0;
-    } else if (trap === 'waits-for-program' && this.#purpose === 'service') {
+    } else if (trap === 'waits-for-program' && ['service', 'runner'].includes(this.#purpose)) {
       this.#sendTo(programs, [], false);
     } else if (programs[0] && this.#purpose !== 'hint') {
       const message =

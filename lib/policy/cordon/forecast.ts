@@ -76,9 +76,10 @@ export class Forecast {
     return longestWait(Object.values(record.holds).flatMap((hold) => this.#waitsForHold(hold, Boolean(record.cordon))));
   }
 
-  #waitsForHold({ outlook, source, silentAt }: Hold, cordoned: boolean): Wait[] {
+  #waitsForHold({ outlook, runner, source, silentAt }: Hold, cordoned: boolean): Wait[] {
     // The hold's worker is silent, and nothing says when the hold will be removed.
     if (this.#now >= silentAt) return [exactly(Number.MAX_SAFE_INTEGER)];
+    if (runner) return [];
     const { starts = [], endsAt } = outlook ?? {};
     // A hold with no job shown was written between two jobs, and the next has probably begun.
     const between = starts.length === 0 && endsAt === undefined && !(cordoned && outlook);

@@ -13,6 +13,7 @@ import { agentApi } from '../../../lib/host/agent/api.ts';
 import { AgentClient } from '../../../lib/host/agent/client.ts';
 import { ClientJobs } from '../../../lib/host/agent/client-jobs.ts';
 import { HeldCommand } from '../../../lib/host/agent/hold-command.ts';
+import { acquireHold } from '../../../lib/host/agent/hook-holds.ts';
 import { LONGEST_WAIT_MS } from '../../../lib/host/agent/protocol.ts';
 import { listenPrivately } from '../../../lib/host/agent/socket.ts';
 import { thisHost } from '../../../lib/host/proof/this-host.ts';
@@ -104,6 +105,25 @@ test.each([
   expect(Object.entries(w.record('i-1').holds).map(([key, { outlook }]) => [key, outlook])).toEqual([
     ['guest-a', undefined],
   ]);
+});
+
+test('acquire keeps no hold for a process that the agent cannot see', async () => {
+  const { w, socket } = await startAgent({ uid: USER + 1 });
+  const acquiring = acquireHold('a', { pid: process.pid }, { socket, clock: w.clock });
+  let outcome;
+  void acquiring.then((result) => (outcome = result));
+  await eventually(() => w.advance(10).then(() => outcome));
+  expect(outcome).toMatchObject({ exitStatus: 69, message: expect.stringContaining('cannot see') });
+  expect(w.record('i-1').holds).toEqual({});
+});
+
+test("a release in another user's name is refused", async () => {
+  const { w, client } = await startAgent();
+  await client.hold('a', {});
+  const user = vi.spyOn(process, 'geteuid').mockReturnValue(USER + 1);
+  onTestFinished(() => user.mockRestore());
+  expect(await client.release('a')).toEqual({ status: 403, error: 'The hold a belongs to another user.' });
+  expect(Object.keys(w.record('i-1').holds)).toEqual(['guest-a']);
 });
 
 test('a service on a claimed instance that is terminating asks for one hold, and then only watches', async () => {
