@@ -120,7 +120,7 @@ export async function bootMachine(whenDone, { userData, environment, files = {},
     ...{ run, powerOn, cutPower, property, stateOf, journal, logs },
     logged: (unit, event, times = 1) =>
       until(async () => (await logs(unit)).filter((entry) => entry.event === event)[times - 1]),
-    journaled: (unit, text) => until(async () => (await journal(unit)).includes(text)),
+    journaled: (unit, text, times = 1) => until(async () => (await journal(unit)).split(text).length > times),
     has: (path) => existsSync(inside(path)),
     read: (path) => readFileSync(inside(path), 'utf8'),
     write: (path, text = '') => writeFileSync(inside(path), text),
