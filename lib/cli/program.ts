@@ -25,6 +25,13 @@ export const program = new Command('idlefence')
   .configureOutput({ outputError: (text, write) => write(printable(`${messageOf(text.trimEnd())}\n`)) })
   .exitOverride();
 
+function withOwnErrors(subcommand: Command, parent: string): Command {
+  const typed = `${parent} ${subcommand.name()}`;
+  for (const inner of subcommand.commands) withOwnErrors(inner, typed);
+  subcommand.showHelpAfterError(`\`${typed} --help\` has the usage and an example.`);
+  return subcommand.exitOverride().configureOutput(program.configureOutput());
+}
+
 for (const subcommand of [
   runCommand(),
   agentCommand(),
@@ -47,6 +54,5 @@ for (const subcommand of [
   samCommand(),
   simulateCommand(),
 ]) {
-  subcommand.showHelpAfterError(`\`idlefence ${subcommand.name()} --help\` has the usage and an example.`);
-  program.addCommand(subcommand.exitOverride().configureOutput(program.configureOutput()));
+  program.addCommand(withOwnErrors(subcommand, 'idlefence'));
 }

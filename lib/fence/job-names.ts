@@ -28,11 +28,18 @@ const itemBytes = (record: InstanceRecord): number =>
 
 const namesBytes = (names: readonly JobName[] | undefined): number => (names ? FIELD_BYTES + bytesOf(names) : 0);
 
-/** Gives as many of the oldest jobs as fit, or else the start of the oldest one's id. */
+/** Gives the oldest jobs for as long as they fit. Where a whole id does not, its start may. */
 function fitting(names: readonly JobName[], roomBytes: number): readonly JobName[] | undefined {
-  const whole = names.map((_, dropped) => names.slice(0, names.length - dropped));
-  const shortened = names.slice(0, 1).map((name) => ({ ...name, id: `${name.id.slice(0, SHORT_ID_LENGTH)}*` }));
-  return [...whole, shortened].find((choice) => namesBytes(choice) <= roomBytes);
+  const kept: JobName[] = [];
+  let leftBytes = roomBytes - namesBytes([]);
+  for (const whole of names) {
+    const shortened = { ...whole, id: `${whole.id.slice(0, SHORT_ID_LENGTH)}*` };
+    const name = [whole, shortened].find((choice) => bytesOf(choice) < leftBytes);
+    if (!name) break;
+    kept.push(name);
+    leftBytes -= 1 + bytesOf(name);
+  }
+  return kept.length > 0 ? kept : undefined;
 }
 
 /**

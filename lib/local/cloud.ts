@@ -9,7 +9,8 @@ import { startDynamoDb, startSqs } from './servers/emulators.ts';
 
 export interface LocalQueue {
   readonly url: string;
-  send(body: string): Promise<void>;
+  /** Resolves with the message's id. */
+  send(body: string): Promise<string>;
   /** Counts the queue's messages: visible, in flight and delayed. */
   size(): Promise<number>;
 }
@@ -34,7 +35,7 @@ async function createQueue(client: SQSClient, endpoint: string, name: string): P
   const QueueUrl = endpoint + new URL(unresolvable).pathname;
   return {
     url: QueueUrl,
-    send: async (MessageBody) => void (await client.send(new SendMessageCommand({ QueueUrl, MessageBody }))),
+    send: async (MessageBody) => (await client.send(new SendMessageCommand({ QueueUrl, MessageBody }))).MessageId ?? '',
     async size() {
       const { Attributes } = await client.send(new GetQueueAttributesCommand({ QueueUrl, AttributeNames: ['All'] }));
       const counts = Object.entries(Attributes ?? {}).filter(([key]) => key.startsWith('ApproximateNumberOfMessages'));

@@ -3,6 +3,7 @@
 import { systemRuntime } from '../aws/runtime.ts';
 import { HOOK } from '../core/names.ts';
 import { HOUR } from '../core/timing.ts';
+import { stoppableClock } from '../sim/auto-scaling/timers.ts';
 import { simulatedAliasArn } from '../sim/group-services.ts';
 import { SimulatedReconciler } from '../sim/reconciler.ts';
 import type { Cloud } from './cloud.ts';
@@ -14,10 +15,11 @@ import { modelActions } from './servers/model-actions.ts';
 import { perform, startQueryServer } from './servers/query-server.ts';
 
 /** A local group is kept small, since each of its instances is a process. */
-const MAX_SIZE = 24;
+export const MAX_SIZE = 24;
 
 export interface FencedFleet {
   readonly fleet: LocalFleet;
+  readonly reconciler: SimulatedReconciler;
   readonly aliasArn: string;
   readonly endpoints: { readonly autoScaling: string; readonly lambda: string };
   stop(): Promise<void>;
@@ -34,17 +36,21 @@ export async function startFencedFleet(cloud: Cloud, options: Omit<FleetOptions,
   const fleet = await startFleet(cloud, { ...options, policy, maxSize: MAX_SIZE });
   const { group } = fleet;
   group.setTerminationHook({ name: HOOK, heartbeatTimeoutMs: HOUR, retainOnAbandon: true });
-  const reconciler = new SimulatedReconciler({ group, store: cloud.store, time: systemRuntime });
+  // A pass waits between its looks at a roll-out, which must not keep this process alive after `stop`.
+  const clock = stoppableClock(systemRuntime.clock);
+  const reconciler = new SimulatedReconciler({ group, store: cloud.store, time: { ...systemRuntime, clock } });
 
   const arn = simulatedAliasArn(group);
   const autoScaling = await startQueryServer(perform(modelActions(group)));
   const functions = await startFunctionServer({ arn, variables, statements: [invokeGrant(arn, ROLE_ARN)] });
   return {
     fleet,
+    reconciler,
     aliasArn: arn,
     endpoints: { autoScaling: autoScaling.url, lambda: functions.url },
     async stop() {
       reconciler.stop();
+      clock.stop();
       await Promise.all([autoScaling.stop(), functions.stop(), fleet.stop()]);
       await lambda?.stop();
     },

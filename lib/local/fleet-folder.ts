@@ -44,6 +44,7 @@ const stateSchema = v.pipe(
     sqs: v.optional(loopback),
     autoScaling: v.optional(loopback),
     lambda: v.optional(loopback),
+    controls: v.optional(loopback),
     queueUrl: v.optional(loopback),
     aliasArn: v.optional(v.string()),
   }),

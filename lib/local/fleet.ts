@@ -12,11 +12,14 @@ export const ZONES = ['a', 'b', 'c'].map((letter) => LOCAL_REGION + letter);
 
 const POLL_MS = 50;
 
-export interface FleetOptions extends Pick<GroupOptions, 'name' | 'policy' | 'timings' | 'maxSize'> {
+export interface FleetOptions
+  extends Pick<GroupOptions, 'name' | 'policy' | 'timings' | 'maxSize' | 'onDemandPercentage'> {
   /** The workers' `IDLEFENCE_*` variables, besides the table and the queue. */
   readonly settings: Readonly<Record<string, string>>;
   /** The source of the instances' ids. */
   readonly random?: Random;
+  /** Starts an instance. @default a `LocalMachine` */
+  boot?(...parts: ConstructorParameters<typeof LocalMachine>): LocalMachine;
 }
 
 export interface LocalInstance {
@@ -53,7 +56,13 @@ export class LocalFleet {
   #sent = 0;
   #terminated = 0;
 
-  constructor(cloud: Cloud, queue: LocalQueue, { settings, random = systemRuntime.random, ...options }: FleetOptions) {
+  constructor(cloud: Cloud, queue: LocalQueue, given: FleetOptions) {
+    const {
+      settings,
+      random = systemRuntime.random,
+      boot = (...parts) => new LocalMachine(...parts),
+      ...options
+    } = given;
     this.#cloud = cloud;
     this.queue = queue;
     const all = { IDLEFENCE_TABLE: LOCAL_TABLE, IDLEFENCE_QUEUE_URL: queue.url, ...settings };
@@ -63,7 +72,7 @@ export class LocalFleet {
         ...options,
         account: SIMULATED_ACCOUNT,
         zones: ZONES,
-        onLaunch: (instance) => this.#machines.set(instance.id, new LocalMachine(instance, cloud.endpoints, all)),
+        onLaunch: (instance) => this.#machines.set(instance.id, boot(instance, cloud.endpoints, all)),
         onTerminate: ({ id }) => {
           this.#terminated += 1;
           void this.#machines.get(id)?.powerOff();

@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import type { ProcessName } from '../fence/record.ts';
@@ -23,6 +23,15 @@ done`;
  */
 const KILL_WITH_PARENT = '(read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
 
+/** Starts a worker in a process group of its own, which ends with this process. */
+export function spawnWorker(words: readonly string[], env: NodeJS.ProcessEnv): ChildProcess {
+  return spawn('/bin/sh', ['-c', KILL_WITH_PARENT, 'sh', ...words], {
+    env,
+    detached: true,
+    stdio: ['ignore', 'pipe', 'pipe', 'pipe'],
+  });
+}
+
 export const jobBody = (name: string, seconds: number, gate = ''): string => `${name} ${seconds} ${gate}\n`;
 
 /** One run of a job, as its own process has reported it. */
@@ -42,7 +51,9 @@ export class LocalMachine {
   state: 'booting' | 'up' | 'off' = 'booting';
   /** Set if the worker ended without being told to. */
   failure: Error | undefined;
-  readonly #power = new AbortController();
+  /** Instance metadata shows these as soon as they are set. */
+  readonly spotNotices: { interruptionAt?: number; rebalanceAt?: number } = {};
+  protected readonly power = new AbortController();
   readonly #off: Promise<void>;
 
   /** @param settings the worker's `IDLEFENCE_*` variables */
@@ -59,27 +70,22 @@ export class LocalMachine {
 
   /** Kills the worker and its jobs with no warning. Resolves when the last of their processes has ended. */
   powerOff(): Promise<void> {
-    this.#power.abort();
+    this.power.abort();
     return this.#off;
   }
 
   async #run(endpoints: Endpoints, settings: Readonly<Record<string, string>>): Promise<void> {
-    const metadata = await startMetadata(this.facts);
+    const metadata = await startMetadata(this.facts, this.spotNotices);
     try {
       const env = { ...loopbackEnvironment({ ...endpoints, metadata: metadata.url }), ...settings };
-      if (!this.#power.signal.aborted) await this.#runWorker(env);
+      if (!this.power.signal.aborted) await this.runWorker(env);
     } finally {
       await metadata.stop();
     }
   }
 
-  #runWorker(env: NodeJS.ProcessEnv): Promise<void> {
-    const command = [process.execPath, BUILT.cli, 'run', '--', '/bin/sh', '-c', JOB];
-    const worker = spawn('/bin/sh', ['-c', KILL_WITH_PARENT, 'sh', ...command], {
-      env,
-      detached: true,
-      stdio: ['ignore', 'pipe', 'pipe', 'pipe'],
-    });
+  protected runWorker(env: NodeJS.ProcessEnv): Promise<void> {
+    const worker = spawnWorker([process.execPath, BUILT.cli, 'run', '--', '/bin/sh', '-c', JOB], env);
     let lastLogLine = '';
     let expected = true;
     createInterface(worker.stdout as Readable).on('line', (line) => this.#onJobOutput(line));
@@ -87,13 +93,13 @@ export class LocalMachine {
       lastLogLine = line;
       if (line.includes('"event":"started"')) this.state = 'up';
     });
-    this.#power.signal.addEventListener('abort', () => {
+    this.power.signal.addEventListener('abort', () => {
       if (worker.pid !== undefined) signal(-worker.pid, 'SIGKILL');
       for (const run of this.runs) this.#kill(run);
     });
     worker.on('exit', () => {
-      expected = this.#power.signal.aborted || this.facts.targetState === 'Terminated';
-      this.#power.abort();
+      expected = this.power.signal.aborted || this.facts.targetState === 'Terminated';
+      this.power.abort();
     });
     // The output stays open for a job that outlives its worker, so it closes only when every job has ended too.
     return new Promise((resolve, reject) => {
@@ -114,7 +120,7 @@ export class LocalMachine {
     if (!run) return;
     run.secondsDone = Number(secondsDone);
     // A job that was starting as the machine went off has not been killed yet.
-    if (this.#power.signal.aborted) this.#kill(run);
+    if (this.power.signal.aborted) this.#kill(run);
   }
 
   #kill(run: JobRun): void {

@@ -12,6 +12,7 @@ import { seededRandom } from '../sim/virtual-time.ts';
 import { type Cloud, startCloud } from './cloud.ts';
 import { type Bridge, routeContainersTo } from './containers.ts';
 import { type FencedFleet, startFencedFleet } from './control-plane.ts';
+import { serveControls } from './controls.ts';
 import { type Endpoints, LOCAL_GROUP, LOCAL_TABLE, loopbackSettings } from './environment.ts';
 import { type LocalFleet, type LocalInstance, ZONES } from './fleet.ts';
 import { EVENT_FILES, FILES, type FleetFolder, takeFolder } from './fleet-folder.ts';
@@ -136,7 +137,10 @@ export async function serveFleet(options: ServeOptions): Promise<void> {
     undo.push(fenced.stop);
     const { fleet, aliasArn } = fenced;
     const endpoints = { ...cloud.endpoints, ...fenced.endpoints };
-    const folder = takeFolder(options.folder, { ...endpoints, aliasArn, queueUrl: fleet.queue.url });
+    const controls = await serveControls(fleet);
+    undo.push(controls.stop);
+    const addresses = { ...endpoints, controls: controls.url, aliasArn, queueUrl: fleet.queue.url };
+    const folder = takeFolder(options.folder, addresses);
     undo.push(folder.remove);
     const spare: InstanceFacts = {
       id: 'i-00000000000000000',

@@ -9,6 +9,7 @@ import { serveFleet } from '../../local/served-fleet.ts';
 import { stateChanges } from '../../local/views.ts';
 import { readCount, readFlag, STOP_SIGNALS } from '../input.ts';
 import { print } from '../output.ts';
+import { ownCommand } from '../text.ts';
 
 const MOST_OF_A_KIND = 12;
 
@@ -24,8 +25,7 @@ export interface LocalFlags {
 }
 
 function describe({ group, table, endpoints, events, stateFile, spare }: ServedFleet, instances: string): string {
-  // In a clone, `idlefence` is not on the PATH.
-  const idlefence = process.env.npm_lifecycle_event === 'idlefence' ? 'npm run -s idlefence --' : 'idlefence';
+  const idlefence = ownCommand();
   const { SCALE_IN: scaleIn, ...others } = events;
   // A shell looks for a bare name on the PATH.
   const sourceable = spare.settingsFile.includes('/') ? spare.settingsFile : `./${spare.settingsFile}`;

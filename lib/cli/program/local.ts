@@ -3,10 +3,11 @@ import { type Command, Option } from 'commander';
 import { CAUSES } from '../../core/names.ts';
 import type { DemoFlags } from '../commands/demo.ts';
 import type { InvokeFlags } from '../commands/invoke.ts';
-import type { LocalFlags } from '../commands/local.ts';
+import type { RehearseFlags } from '../commands/rehearse.ts';
 import type { SamFlags } from '../commands/sam.ts';
 import type { SimulateFlags } from '../commands/simulate.ts';
 import { bundleOption, command, jsonOption, setting, tableOption } from './flags.ts';
+import { controlCommands } from './local-controls.ts';
 
 export function demoCommand(): Command {
   return command(
@@ -20,20 +21,60 @@ export function demoCommand(): Command {
     .action(async (flags: DemoFlags) => (await import('../commands/demo.ts')).demo(flags));
 }
 
+/** The settings of `run` that `runWorker` does not read. */
+export const COMMAND_SETTINGS = ['drainSignal', 'onTerminate'] as const;
+/** The settings of `run` that `local` passes to the user's worker. The fleet gives it the others. */
+export const REHEARSED_SETTINGS = [
+  'concurrency',
+  ...COMMAND_SETTINGS,
+  'jobTimeout',
+  'stopGrace',
+  'retryDelay',
+  'labels',
+  'cleanup',
+] as const;
+
+/** Some flags are only for the user's worker, and some only for the built-in one. */
+function refuseUnused(local: Command, hasCommand: boolean): void {
+  const builtIn = ['idle', 'busy', 'liftClaimsAfter', 'dockerBridge'];
+  const unused: readonly string[] = hasCommand ? builtIn : ['worker', 'instances', ...REHEARSED_SETTINGS];
+  const given = local.options.find(
+    (option) => unused.includes(option.attributeName()) && local.getOptionValueSource(option.attributeName()) === 'cli',
+  );
+  if (given) local.error(`error: ${given.long} has no use ${hasCommand ? 'with' : 'without'} a command after --`);
+}
+
 export function localCommand(): Command {
-  return command(
+  const local = command(
     'local',
-    'keep a local fleet up until Ctrl-C, and write events that fit it',
-    'idlefence local\n  idlefence invoke .idlefence/event.json    # in another terminal',
+    'keep a local fleet up until Ctrl-C, with your own worker or a built-in one',
+    [
+      'idlefence local --drain-signal SIGUSR1 -- ./render.sh    # a command for each job',
+      'idlefence local --worker -- node worker.js               # a program that calls runWorker',
+      'idlefence local send harbour                             # in another terminal',
+      'idlefence local                                          # a built-in worker, and events for `invoke`',
+    ].join('\n  '),
   )
-    .option('--idle <count>', 'how many instances are idle', '3')
-    .option('--busy <count>', 'how many run a job that never ends', '3')
+    .usage('[options] [-- CMD [ARG...]]')
+    .argument('[CMD...]', 'your command, run for each job as by `idlefence run`')
+    .passThroughOptions()
+    .option('--worker', 'CMD is a whole worker, such as a program that calls runWorker')
+    .option('--instances <count>', 'with CMD: how many instances to start with', '2');
+  for (const name of REHEARSED_SETTINGS) local.addOption(setting(name));
+  for (const subcommand of controlCommands()) local.addCommand(subcommand);
+  return local
+    .option('--idle <count>', 'without CMD: how many instances are idle', '3')
+    .option('--busy <count>', 'without CMD: how many run a job that never ends', '3')
     .option('--dir <folder>', 'where the events and settings go', '.idlefence')
     .option('--dynamodb-port <port>', 'the port of DynamoDB on 127.0.0.1; 0 is any free one', '0')
     .option('--lift-claims-after <duration>', 'when a claimed or cordoned instance goes back to work', '20s')
     .option('--docker-bridge [address]', "for SAM on Linux: serve DynamoDB to the containers on Docker's bridge too")
     .addOption(jsonOption())
-    .action(async (flags: LocalFlags) => (await import('../commands/local.ts')).local(flags));
+    .action(async (words: string[], flags: RehearseFlags) => {
+      refuseUnused(local, words.length > 0);
+      if (words.length > 0) await (await import('../commands/rehearse.ts')).runRehearsal(words, flags);
+      else await (await import('../commands/local.ts')).local(flags);
+    });
 }
 
 const WHICH_TABLE = `

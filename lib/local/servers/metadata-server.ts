@@ -17,12 +17,14 @@ export interface InstanceFacts {
   readonly rebalanceAt?: number;
 }
 
-function metadataPages(instance: InstanceFacts): Record<string, string | undefined> {
+type SpotFacts = Pick<InstanceFacts, 'interruptionAt' | 'rebalanceAt'>;
+
+function metadataPages(instance: InstanceFacts, spot: SpotFacts): Record<string, string | undefined> {
   const notice = (at: number | undefined, field: string, rest = {}): string | undefined =>
     at === undefined ? undefined : JSON.stringify({ ...rest, [field]: new Date(at).toISOString() });
   return {
-    '/latest/meta-data/spot/instance-action': notice(instance.interruptionAt, 'time', { action: 'terminate' }),
-    '/latest/meta-data/events/recommendations/rebalance': notice(instance.rebalanceAt, 'noticeTime'),
+    '/latest/meta-data/spot/instance-action': notice(spot.interruptionAt, 'time', { action: 'terminate' }),
+    '/latest/meta-data/events/recommendations/rebalance': notice(spot.rebalanceAt, 'noticeTime'),
     '/latest/dynamic/instance-identity/document': JSON.stringify({
       accountId: LOCAL_ACCOUNT,
       region: LOCAL_REGION,
@@ -39,7 +41,7 @@ function metadataPages(instance: InstanceFacts): Record<string, string | undefin
 }
 
 /** Serves one instance's metadata. It requires an IMDSv2 token. */
-export function startMetadata(instance: InstanceFacts): Promise<LocalServer> {
+export function startMetadata(instance: InstanceFacts, spot: SpotFacts = instance): Promise<LocalServer> {
   const token = randomUUID();
   return listen(
     createServer(({ method, url = '', headers }, response) => {
@@ -48,7 +50,7 @@ export function startMetadata(instance: InstanceFacts): Promise<LocalServer> {
         return headers['x-aws-ec2-metadata-token-ttl-seconds'] ? reply(200, token) : reply(400);
       }
       if (headers['x-aws-ec2-metadata-token'] !== token) return reply(401);
-      const page = metadataPages(instance)[url];
+      const page = metadataPages(instance, spot)[url];
       return reply(page === undefined ? 404 : 200, page);
     }),
   );
