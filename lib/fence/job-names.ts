@@ -1,5 +1,6 @@
 // The names of running jobs are for operators only, so they get no more than the room that a record has to spare.
 import type { InstanceRecord, JobName } from './record.ts';
+import { withHold } from './transitions.ts';
 
 /** DynamoDB bills a write by the kilobyte, rounded up. */
 const WRITE_UNIT_BYTES = 1024;
@@ -55,5 +56,5 @@ export function withNamesThatFit(record: InstanceRecord, holdId: string): Instan
   const paidBytes = Math.ceil((bytes - MARGIN_BYTES - allNames) / WRITE_UNIT_BYTES) * WRITE_UNIT_BYTES;
   if (bytes <= paidBytes) return record;
   const outlook = { ...hold.outlook, names: fitting(own, paidBytes - bytes + namesBytes(own)) };
-  return { ...record, holds: { ...record.holds, [holdId]: { ...hold, outlook } } };
+  return withHold(record, holdId, { ...hold, outlook });
 }

@@ -48,16 +48,20 @@ test.concurrent('a program of its own hears of a termination, and a reclaimed in
     import { runWorker } from ${JSON.stringify(join(ROOT, 'dist/worker.mjs'))};
     await runWorker({ async handle({ body }, { draining, handOver }) {
       const helper = spawn('sleep', ['9000'], { detached: true, stdio: 'ignore' });
-      console.log(body, helper.pid);
+      console.log('\\x1b[2J' + body, helper.pid);
       await once(draining, 'abort');
       console.log('handing over');
       helper.kill();
       handOver();
     } });`;
   writeFileSync(join(cwd, 'worker.mjs'), program);
-  const local = await start(['--worker', '--instances', '1', '--', process.execPath, 'worker.mjs'], cwd, onTestFinished);
+  const local = await start(
+    ['--worker', '--instances', '1', '--', process.execPath, 'worker.mjs'],
+    cwd,
+    onTestFinished,
+  );
   const [first] = local.ids;
-  await local.steer('send', 'job\x1b[2J\u202e');
+  expect(await local.steer('send', 'job\u202e')).toMatchObject({ status: 0 });
   await local.shown(new RegExp(`${first} \\| job\\\\u202e \\d+`));
   await local.steer('terminate', first);
   await local.shown(new RegExp(`${first} \\| handing over`));

@@ -45,10 +45,14 @@ function workerVariables(flags: RehearseFlags): Record<string, string> {
 }
 
 /** `idlefence run` is a whole worker already. It is run from this copy of the program, which may not be on the PATH. */
-async function chooseWorker(words: readonly string[], flags: RehearseFlags): Promise<{ worker: string[]; isJobCommand: boolean }> {
+async function chooseWorker(
+  words: readonly string[],
+  flags: RehearseFlags,
+): Promise<{ worker: string[]; isJobCommand: boolean }> {
   const [name = '', ...rest] = words;
   const self = [process.execPath, BUILT.cli];
-  if (basename(name) === 'idlefence' && (rest[0] === 'run' || flags.worker)) return { worker: [...self, ...rest], isJobCommand: false };
+  if (basename(name) === 'idlefence' && (rest[0] === 'run' || flags.worker))
+    return { worker: [...self, ...rest], isJobCommand: false };
   await checkCommand(name);
   if (!flags.worker) return { worker: [...self, 'run', '--', ...words], isJobCommand: true };
   const unused = COMMAND_SETTINGS.find((setting) => flags[setting] !== undefined);
