@@ -7,10 +7,13 @@ import type { Survey } from './survey.ts';
 
 /** The boot time that is assumed until a worker has reported one. */
 const ASSUMED_BOOT_MS = 2 * MINUTE;
+/** The latest rate of jobs is averaged over this share of a job's length, and this many boots. */
+const LATEST = { jobs: 0.7, boots: 15 };
 /** How far back the long averages reach. */
 const LONG_MS = 6 * HOUR;
 /** The mean length of a job is taken from about this many jobs, or from as many job lengths of time if that is less. */
 const LENGTH_MEMORY = { jobs: 2000, lengths: 8 };
+/** How long after a job begins a survey counts it. */
 const COUNTS_LAG_MS = 2 * MINUTE;
 /** A jump in the load counts as no more than this many standard deviations, so that one rare burst buys no spare slots. */
 const LARGEST_JUMP = 10;
@@ -92,44 +95,23 @@ export interface Observation {
 }
 
 export function withSurvey(before: Memory, survey: Survey, { group, depth, targetWaitMs, now }: Observation): Memory {
-  const {
-    ready,
-    booting,
-    draining,
-    withdrawn,
-    broken,
-    drainingJobs,
-    assumedSlots,
-    countedThrough,
-    started,
-    countedMs,
-  } = survey;
-  const capacity = ready + booting + draining + withdrawn + broken;
-  const unmatched = depth.inFlight - survey.jobs;
+  const { idle, jobs, slotsPerUnit, slotsEach, bootMs, usualJobMs: _, started, countedMs, ...kept } = survey;
+  const capacity = kept.ready + kept.booting + kept.draining + kept.withdrawn + kept.broken;
+  const unmatched = depth.inFlight - jobs;
   const shortSince = capacity < group.desiredCapacity ? (before.survey?.shortSince ?? now) : undefined;
   const rate = countedMs > 0 ? (started * HOUR) / countedMs : 0;
-  const latestMs = (before.jobMs ?? HOUR) * 0.7 + 15 * leadMs(before);
+  const latestMs = LATEST.jobs * (before.jobMs ?? HOUR) + LATEST.boots * leadMs(before);
   const memory: Memory = {
     ...before,
-    survey: {
-      at: now,
-      ready,
-      booting,
-      draining,
-      withdrawn,
-      broken,
-      drainingJobs,
-      assumedSlots,
-      countedThrough,
-      unmatched,
-      shortSince,
-    },
+    survey: { ...kept, at: now, unmatched, shortSince },
+    // Jobs that are short enough come and go between two readings of the queue.
+    emptySince: started > 0 ? undefined : before.emptySince,
     notRunning: agreed(unmatched, before.survey?.unmatched ?? unmatched),
     capacity,
-    idle: survey.idle,
-    slotsPerUnit: survey.slotsPerUnit ?? before.slotsPerUnit,
-    slotsEach: survey.slotsEach ?? before.slotsEach,
-    bootMs: survey.bootMs ?? before.bootMs,
+    idle,
+    slotsPerUnit: slotsPerUnit ?? before.slotsPerUnit,
+    slotsEach: slotsEach ?? before.slotsEach,
+    bootMs: bootMs ?? before.bootMs,
     latestRate: averaged(before, before.latestRate, rate, countedMs, latestMs),
     hourlyRate: before.hourlyRate + ((rate - before.hourlyRate) * countedMs) / HOUR,
     longRate: averaged(before, before.longRate, rate, countedMs, LONG_MS),

@@ -24,15 +24,15 @@ export interface Need {
 }
 
 /** A slot that is added lasts for at least this many boots, and on an instance with several for a share of a job too. */
-const LASTS = { boots: 1, jobs: 0.2 };
+const LASTS = { boots: 1.5, jobs: 0.2 };
 /**
  * A launch is paid for, so it waits until the need exceeds the fleet by `launch` deviations. Slots are given up only when
  * they exceed the need by `release` deviations, and by a share of an instance.
  */
-const BAND = { launch: 0.35, release: 0.5, instances: 0.25 };
+const BAND = { launch: 0.35, release: 0.6, instances: 0.25 };
 /** However little headroom there is, no backlog is left to wait for more than a boot and this many target waits. */
 const LONGEST_WAITS = 8;
-/** An empty fleet keeps its headroom for this many boots, within these bounds. */
+/** An empty fleet keeps its headroom for this many boots, and no longer than `mostMs`. */
 const LINGER = { boots: 10, mostMs: HOUR / 4 };
 
 /**
@@ -72,14 +72,17 @@ export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitM
   const expected = usual + (load - allowed - usual) * persists;
 
   const unit = (deviation(memory) * lengthMs) / (lengthMs + leadMs(memory)) + (allowed * persists) / 4;
+  const headroom = headroomOf(memory, targetWaitMs);
   // The half rounds to the nearest slot.
-  const spare = headroomOf(memory, targetWaitMs) * unit - 0.5;
+  const spare = headroom * unit - 0.5;
   // Jobs on cordoned instances need no other slot. Leaving them out drains the fleet ahead of a falling load.
   const draining = Math.min(running, drainingJobs);
   const taking = expected + spare - draining;
   const least = Math.max(taking, slotsForBacklog(memory, waiting, running - draining, targetWaitMs));
   // While the instances that take jobs are full, another cordon would save nothing, and only give their jobs notice.
   const full = load - draining - (slotsEach - 1);
+  // A trickle of short jobs adds up to less than a slot, but without the last instance each would wait for a boot.
+  const last = headroom > 0 ? 1 : 0;
   return {
     // The usual load may keep instances, but only jobs that have arrived launch any.
     inAll: Math.max(
@@ -87,6 +90,6 @@ export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitM
       slotsForBacklog(memory, waiting, running, targetWaitMs),
     ),
     least,
-    most: Math.max(least, full, taking + BAND.release * unit + BAND.instances * (slotsEach - 1)),
+    most: Math.max(least, full, last, taking + BAND.release * unit + BAND.instances * (slotsEach - 1)),
   };
 }

@@ -20,7 +20,8 @@ async function checkWaking(fleet: FaultyFleet, time: VirtualTime): Promise<void>
   // Ticks that faults have lost come back with the next pass.
   await time.advance(world.dice.between(3 * MINUTE, 4 * MINUTE));
   messageChecker.send(world.plan.jobMs);
-  await time.advance(WAKE_MS);
+  for (let leftMs = WAKE_MS; leftMs > 0 && fleet.group.desiredCapacity === 0; leftMs -= SECOND)
+    await time.advance(SECOND);
   if (fleet.group.desiredCapacity > 0) world.count('woken');
   else world.violate('not-woken', `A message has waited for ${WAKE_MS / SECOND} s, and no instance is desired.`);
 }

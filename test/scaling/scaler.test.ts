@@ -128,6 +128,15 @@ describe('the wait', () => {
     expect(s.launches()).toSatisfy((count) => count > 1 && count <= 10);
   });
 
+  test('a trickle of jobs that no reading of the queue sees keeps its instance', async () => {
+    const s = await scaled();
+    for (let left = 150; left > 0; left--) {
+      s.send(1, 50);
+      await s.advance(20 * SECOND + 7);
+    }
+    expect([s.launches(), s.queue.size]).toEqual([1, 0]);
+  });
+
   test('a job that waits behind long ones gets an instance, although jobs were short until now', async () => {
     const s = await scaled({ slots: 2 });
     s.send(300, SECOND);
