@@ -176,6 +176,7 @@ describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
     await s.released();
     await s.untilQueueHas(1);
     expect(alive(pid)).toBe(false);
+    if (stopping) expect(await worker.closed).toBe(0);
     s.go();
     await s.second();
     await s.happened('end');

@@ -41,9 +41,9 @@ class RunningTask:
         request.on_failure = functools.partial(self._end, request.on_failure)
 
     @property
-    def was_dropped(self) -> bool:
-        """Celery has dropped the task on its way to a process, as it does when the connection is lost."""
-        return self._request.time_start is None and self._request not in state.reserved_requests
+    def is_over(self) -> bool:
+        """The task has ended, or Celery has dropped it on its way to a process, as it does on a lost connection."""
+        return self._ended or (self._request.time_start is None and self._request not in state.reserved_requests)
 
     def release(self) -> None:
         self._hold.release()

@@ -13,7 +13,7 @@ from typing import Any
 
 from celery import signals
 from celery.concurrency.prefork import TaskPool
-from celery.exceptions import WorkerShutdown, WorkerTerminate
+from celery.exceptions import WorkerShutdown
 from celery.worker import state
 
 from .._agent import log
@@ -92,18 +92,24 @@ class FencedWorker:
 
     def _loop(self, *args: Any) -> None:
         """Keeps the event loop going during a warm shutdown, in which a Spot notice may come or a process may die."""
+        celery_maybe_shutdown = state.maybe_shutdown
+
+        def maybe_shutdown() -> None:
+            try:
+                celery_maybe_shutdown()
+            except WorkerShutdown:
+                self._stopping = True
+                self._tick()
+                if not self._running and not self._broker.is_polling:
+                    raise
+
+        # The loop calls this on each turn. Catching its exception outside the loop would be too late, since some
+        # versions of Celery stop listening to the pool as they leave.
+        state.maybe_shutdown = maybe_shutdown
         try:
             self._celery_loop(*args)
-        except WorkerShutdown:
-            self._stopping = True
-            self._tick()
-            events = self._consumer.hub.create_loop()
-            while self._running or self._broker.is_polling:
-                if state.should_terminate is not None and state.should_terminate is not False:
-                    raise WorkerTerminate(state.should_terminate) from None
-                if next(events, "ended") == "ended":
-                    events = self._consumer.hub.create_loop()
-            raise
+        finally:
+            state.maybe_shutdown = celery_maybe_shutdown
 
     def _on_received(self, sender: Any, request: Any, **_: Any) -> None:
         if sender is self._consumer:
@@ -137,7 +143,7 @@ class FencedWorker:
                     self._broker.hand_back(request)
                     log.info("Handed %s back to the broker.", request.humaninfo())
         for request, task in list(self._running.items()):
-            if task.was_dropped:
+            if task.is_over:
                 self._finish(request)
             elif self._deadline and datetime.now(timezone.utc) >= self._deadline:
                 task.interrupt(self._consumer.pool)
