@@ -47,7 +47,28 @@ test('an idle instance is replaced, and a busy one by force only after a yes', a
   });
 });
 
+test('a roll-out is previewed, started, watched, paused and cancelled', async () => {
+  expect(await run('replace', '--outdated')).toMatchObject({
+    status: 0,
+    out: expect.stringContaining('No instance is outdated'),
+  });
+  expect(await json('replace', '--all', '--surge', '100%', '--dry-run')).toMatchObject({
+    outcome: 'dry-run',
+    surge: '100%',
+  });
+  expect(await json('replace', '--all', '--timeout', '1s')).toMatchObject({
+    status: 3,
+    rollout: { state: 'running', surge: '25%' },
+  });
+  expect(await json('replace', '--pause')).toMatchObject({ status: 0, rollout: { paused: true } });
+  expect(await json('replace', '--cancel')).toMatchObject({ status: 0, rollout: { state: 'cancelled' } });
+});
+
 test.each([
+  [['replace'], 'Give instance ids, or --outdated or --all'],
+  [['replace', '--outdated', '--surge', '0'], '--surge must be a count such as 3'],
+  [['replace', 'i-a', '--dry-run'], '--dry-run is for a roll-out'],
+  [['replace', '--outdated', '--force'], '--force needs instance ids'],
   [['drain'], 'Give either instance ids or --all.'],
   [['drain', 'i-typo'], 'Not in the group local-fleet: i-typo.'],
   [['replace', 'i-a', '--at-once', '0'], '--at-once must be a whole number'],

@@ -4,7 +4,9 @@ import { autoScaling } from '../../lib/aws/auto-scaling.ts';
 import { ec2 } from '../../lib/aws/ec2.ts';
 import { readSetting } from '../../lib/core/settings.ts';
 import { currentSources, isOutdated } from '../../lib/fleet/outdated.ts';
+import { modelActions } from '../../lib/local/servers/model-actions.ts';
 import { perform, startQueryServer } from '../../lib/local/servers/query-server.ts';
+import { rig } from '../support/model-group.ts';
 
 const template = (LaunchTemplateId, Version) => ({ LaunchTemplateId, Version });
 const INSTANCES = {
@@ -54,6 +56,26 @@ test.each([
 
 test('a template that EC2 does not know makes no instance outdated', async () => {
   await expect(upToDate({ LaunchTemplate: template('lt-b', '$Latest') })).rejects.toThrow(/does not know .* lt-b/);
+});
+
+test("the real SDK resolves the model's template, and moves its instances into and out of standby", async () => {
+  const { group } = rig({ fleet: { a: 3 }, versionAlias: '$Latest', maxSize: 4 });
+  const server = await startQueryServer(perform(modelActions(group)));
+  onTestFinished(() => server.stop());
+  const service = autoScaling({ endpoint: server.url });
+  const ids = group.instances.slice(0, 2).map(({ id }) => id);
+  group.changeTemplate();
+  await service.enterStandby('workers', ids);
+  const described = await service.describe('workers');
+  expect(described).toMatchObject({
+    desiredCapacity: 1,
+    maxSize: 4,
+    instances: [{ phase: 'standby' }, { phase: 'standby' }, { phase: 'in-service' }],
+  });
+  expect(await currentSources(described, ec2({ endpoint: server.url }))).toEqual(['lt-simulated:2']);
+  await service.exitStandby('workers', ids);
+  expect([group.desiredCapacity, group.inService.length]).toEqual([3, 3]);
+  await expect(service.setDesiredCapacity('workers', 5)).rejects.toMatchObject({ fault: 'invalid' });
 });
 
 test.each(['0', '0%', '101%', '-1', '1.5', '2 %', 'all'])('a surge of %s is refused', (surge) => {
