@@ -50,7 +50,7 @@ export const UNATTENDED_MS = 5 * MINUTE;
 /** Asking for the roll-out that is already running changes only its surge. */
 function requested(before: Rollout | undefined, { surge, all }: RolloutRequest, now: number): Rollout {
   const running = before?.state === 'running' ? before : undefined;
-  if (running && (running.all || !all)) return { ...running, surge: surge ?? running.surge };
+  if (running && (running.all || !all)) return { ...running, surge: surge ?? running.surge, reason: undefined };
   return newRollout({ surge: surge ?? running?.surge ?? DEFAULT_SURGE, all }, before, now);
 }
 

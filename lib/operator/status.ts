@@ -4,6 +4,7 @@ import { findPolicyFunction, totalCapacity } from '../core/group.ts';
 import { type InstanceRecord, mergedLabels, pauseIn } from '../fence/record.ts';
 import { fleetState, isFailing, isServing, type Member, surplusOf } from '../fleet/members.ts';
 import { isOutdated } from '../fleet/outdated.ts';
+import { isUnderWay, type Rollout } from '../fleet/rollout.ts';
 import { explainSizing, isStale, type Sizing } from '../fleet/sizing.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
 import { STATES, type StatusState } from '../fleet/states.ts';
@@ -63,6 +64,8 @@ export interface Status extends PauseFields, LaunchSources {
   readonly aboveSince?: number;
   /** Absent unless the reconciler sizes the fleet. */
   readonly scaling?: ScalingStatus;
+  /** The roll-out that is under way, or that has stopped itself. */
+  readonly rollout?: Rollout;
   /** The Lambda function among the termination policies. */
   readonly policy?: string;
   readonly suspendedProcesses: readonly string[];
@@ -136,7 +139,7 @@ export function summarize({ group, members, groupItem }: Snapshot, at: number, l
     .sort((a, b) => urgency(b) - urgency(a) || (a.since ?? at) - (b.since ?? at) || (a.id < b.id ? -1 : 1));
   const zones = [...Map.groupBy(instances, ({ zone }) => zone)].sort(([a], [b]) => (a < b ? -1 : 1));
   const surplus = surplusOf(group);
-  const { sizing } = groupItem;
+  const { sizing, rollout } = groupItem;
   const jobs = members.flatMap(({ id, oldestJobAt }) =>
     oldestJobAt === undefined ? [] : { id, startedAt: oldestJobAt },
   );
@@ -150,6 +153,7 @@ export function summarize({ group, members, groupItem }: Snapshot, at: number, l
     ...pauseFields(pauseIn(groupItem, at)),
     ...launch,
     scaling: sizing && { ...sizing, message: explainSizing(sizing), stale: isStale(sizing, at) },
+    rollout: rollout?.state === 'stopped' || isUnderWay(rollout) ? rollout : undefined,
     policy: findPolicyFunction(group.terminationPolicies),
     suspendedProcesses: group.suspendedProcesses,
     protected: instances.filter((instance) => instance.protected).length,

@@ -7,6 +7,7 @@ import { autoScalingCommand, resumeCommand, unprotectCommand } from '../fleet/aw
 import type { Finding } from '../fleet/findings.ts';
 import type { Member } from '../fleet/members.ts';
 import { hasWork } from '../fleet/members.ts';
+import { isRetired } from '../fleet/rollout.ts';
 
 export interface Verdict {
   /** `free`: nothing keeps it, but the group wants nothing terminated. `unguarded`: no policy is asked. */
@@ -40,6 +41,12 @@ export function outOfService(member: Member, group: Group): Verdict {
   }
   if (phase === 'leaving') return only('leaving', 'terminating', `It is in the state ${state}.`, 'Nothing.');
   if (phase === 'launching') return only('kept', 'launching', 'It is not in service yet.', 'Wait until it is.');
+  if (isRetired(member)) {
+    const message = 'A roll-out has put it on standby, and terminates it once its jobs have ended.';
+    return withDoubt(
+      only('leaving', 'rolling-out', message, 'Wait. To put it back to work: idlefence replace --cancel'),
+    );
+  }
   const fix = autoScalingCommand('exit-standby', group.name, '--instance-ids', id);
   return only('kept', 'standby', 'It is on standby, where no scale-in reaches it.', fix);
 }

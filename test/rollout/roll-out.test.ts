@@ -1,10 +1,14 @@
 import { mean } from 'd3-array';
 import { describe, expect, test } from 'vitest';
+import { statusText } from '../../lib/cli/commands/status.ts';
 import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import { readSnapshot } from '../../lib/fleet/snapshot.ts';
 import { checkRefresh, checkRollout } from '../../lib/operator/doctor/rollout-checks.ts';
 import { previewRollout, watchRollout } from '../../lib/operator/rollout.ts';
+import { summarize } from '../../lib/operator/status.ts';
+import { outOfService } from '../../lib/operator/verdict.ts';
 import { labelled } from '../../lib/policy/rules/built-in.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
 import { wired } from '../../lib/sim/wire.ts';
@@ -318,6 +322,19 @@ describe('with `scaling`', () => {
       expect(mean(waits)).toBeLessThan(30 * SECOND);
     },
   );
+});
+
+test('`status` and `explain` tell of the roll-out, and of an instance that it is draining', async () => {
+  const s = await rolling({ slots: 4 });
+  await s.start('1');
+  await s.until(() => s.onStandby().length > 0, 5 * MINUTE);
+  const snapshot = await readSnapshot(s.services, await s.described());
+  expect(statusText(summarize(snapshot, s.now()))).toMatch(/Rolling out: 1 new at work, 3 old at work, 1 draining/);
+  const draining = snapshot.members.find(({ phase }) => phase === 'standby');
+  expect(outOfService(draining, snapshot.group)).toMatchObject({
+    verdict: 'leaving',
+    reasons: [{ reason: 'rolling-out' }],
+  });
 });
 
 test('a draining instance that EC2 takes away is not left on standby', async () => {

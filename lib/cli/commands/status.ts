@@ -4,6 +4,7 @@ import { durationSchema } from '../../core/duration.ts';
 import { isTransient, messageOf } from '../../core/errors.ts';
 import { oneLine, printable } from '../../core/text.ts';
 import { SECOND } from '../../core/timing.ts';
+import { describeRollout } from '../../fleet/rollout/reasons.ts';
 import { readSnapshot } from '../../fleet/snapshot.ts';
 import type { StatusState } from '../../fleet/states.ts';
 import { STATES } from '../../fleet/states.ts';
@@ -101,6 +102,7 @@ export function statusText(status: Status, most: number = ROWS_SHOWN): string {
   const inDoubt = counts.unknown + counts.silent + counts.orphaned;
   const notes = present([
     pauseNote(status),
+    status.rollout && oneLine(describeRollout(status.rollout)),
     !status.policy && 'No policy function is attached.',
     suspendedProcesses.length > 0 && `Suspended: ${oneLine(suspendedProcesses.join(', '))}.`,
     status.protected > 0 && `Protected from scale-in: ${status.protected}.`,

@@ -38,7 +38,7 @@ export function judge(survey: Survey, { discarded = 0, awaitedSince, reason, rea
     if (areTooMany(failing.length + workerless.length)) return failing.length > 0 ? 'jobs-failing' : 'no-worker';
     if (isSilent && reason === 'checking' && now - (reasonSince ?? now) >= SILENT_MS) return 'workers-died';
     // Health checks may replace a new instance again and again, before it is old enough to be called broken.
-    if (awaitedMs >= 2 * bootLimitMs) return 'no-worker';
+    if (awaitedMs >= 2 * bootLimitMs) return recent.length > 0 ? 'no-worker' : 'not-launched';
     if (unheard.length > 0) return undefined;
     const isShort = totalCapacity(survey.counted.filter(isServing)) < group.desiredCapacity;
     return isShort && awaitedMs >= bootLimitMs ? 'not-launched' : undefined;

@@ -35,6 +35,9 @@ export interface Terms {
   readonly blocked?: RolloutReason;
 }
 
+/** One look moves at most this many instances into or out of standby, so that it is done within its time. */
+const MOST_MOVES = 1000;
+
 /** Takes members in their order, and passes over those that no longer fit. */
 function upTo(members: readonly Member[], capacity: number, count: number = members.length): Member[] {
   const taken: Member[] = [];
@@ -74,6 +77,7 @@ function sortRetired(survey: Survey, isWanted: (member: Member) => boolean): Rec
   const restore = upTo(
     wanted.filter((member) => mayMove(survey, member)),
     leeway(survey),
+    MOST_MOVES,
   );
   return { restore, leaving: except(survey.retired, wanted) };
 }
@@ -109,12 +113,12 @@ export function planRunning(survey: Survey, { own, needed, raised, surge, blocke
     : upTo(
         replaceable.filter((member) => mayMove(survey, member)),
         Math.min(survey.working - needed, leeway(survey)),
-        budget,
+        Math.min(budget, MOST_MOVES),
       );
   const broken = health.isSilent
     ? []
     : [...health.broken, ...survey.leftOver].filter((member) => mayDiscard(survey, member));
-  const retire = upTo([...replaced, ...broken], leeway(survey));
+  const retire = upTo([...replaced, ...broken], leeway(survey), MOST_MOVES);
 
   const heaviest = replaceable.reduce((most, { weight }) => Math.max(most, weight), 0);
   const allowed = Math.min(Math.max(surgeCapacity(surge, own), heaviest), group.maxSize - own);
@@ -160,8 +164,10 @@ export function planUndoing(survey: Survey, own: number, mayWait: boolean): Move
     .filter((member) => !survey.isReady(member) || !survey.isKept(member))
     .sort((a, b) => usefulness(a) - usefulness(b) || survey.launchedAt(b) - survey.launchedAt(a));
   const launching = mayWait ? survey.counted.filter((member) => !isServing(member) && !survey.isOld(member)) : [];
-  const extra = Math.max(0, Math.min(totalCapacity(launching), surplus, survey.situation.group.maxSize - own));
-  const retire = upTo(unwanted, Math.min(surplus - extra, leeway(survey)));
+  const awaited = Math.max(0, Math.min(totalCapacity(launching), surplus));
+  const chosen = upTo(unwanted, Math.min(surplus - awaited, leeway(survey)));
+  const retire = chosen.slice(0, MOST_MOVES);
+  const extra = Math.min(awaited + totalCapacity(chosen.slice(MOST_MOVES)), survey.situation.group.maxSize - own);
   const terminate = leaving.filter((member) => mayTerminate(survey, member, true));
   return { restore, retire, terminate, extra, awaitsLaunches: extra > 0 };
 }

@@ -14,7 +14,7 @@ export const ROLLOUT_REASONS = {
   suspended: "It waits while the group's Launch or Terminate process is suspended.",
   'no-room': "The group's maximum size leaves no room to launch a replacement first. Raise it.",
   'no-budget': 'The budget for INSTANCE_REFRESH is 0, so no instance may go.',
-  'not-launched': `Auto Scaling did not launch the replacements, and its activity history says why. ${AGAIN}`,
+  'not-launched': `The replacements were not launched. The group's activity history says why, or else the reconciler's log. ${AGAIN}`,
   'no-worker': `New instances did not start a worker in time. The group's health check grace period can allow more. ${AGAIN}`,
   'workers-died': `The workers on new instances fell silent. ${AGAIN}`,
   'jobs-failing': `New instances fail their jobs. ${AGAIN}`,
