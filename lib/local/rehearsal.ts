@@ -33,6 +33,8 @@ export interface RehearsalOptions {
   onReady(facts: Rehearsal): void;
   /** Gets a line that an instance has printed. */
   onOutput(id: string, line: string): void;
+  /** The instance's worker has ended by itself. */
+  onExit(id: string): void;
   /** Gets a sentence about the fleet. `source` is an instance's id, `fleet` or `reconciler`. */
   onEvent(source: string, message: string): void;
 }
@@ -101,6 +103,7 @@ export async function rehearse(options: RehearsalOptions): Promise<void> {
     words: options.words,
     onLine: options.onOutput,
     onExit(id, how) {
+      options.onExit(id);
       if (hasStarted) return options.onEvent(id, `The worker ${how}. It is started again in 10 s.`);
       const advice = 'A command that runs one job needs no --worker.';
       over.abort(new SettingError(`The worker on ${id} ${how} before its first heartbeat. ${advice}`));

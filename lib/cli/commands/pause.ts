@@ -5,10 +5,9 @@ import { autoScalingCommand } from '../../fleet/aws-commands.ts';
 import { describePause } from '../../fleet/pause.ts';
 import { setPaused, toPause } from '../../operator/pause.ts';
 import { readFlag } from '../input.ts';
-import { print } from '../output.ts';
+import { print, tell } from '../output.ts';
 import type { TargetOptions } from '../program/flags.ts';
 import { connectToGroup } from '../target.ts';
-import { present } from '../text.ts';
 
 export interface PauseOptions extends TargetOptions {
   readonly reason?: string;
@@ -31,13 +30,13 @@ export async function runPause(paused: boolean, options: PauseOptions): Promise<
   const result = await setPaused(target.group, paused, target, { reason, forMs });
   const { group, changed, guarded } = result;
   const [pause, replaced] = [toPause(result), toPause(result.replaced)];
-  const before = replaced && `Before this command, it was paused ${describePause(replaced)}`;
-  const show = (...lines: (string | undefined)[]): void => print(options.json, result, present(lines).join('\n'));
-  if (!pause) return show(`${group} ${changed ? 'is resumed' : 'was not paused'}.`, before);
+  // It may have been someone else's pause.
+  if (replaced) tell(`Before this command, the group was paused ${describePause(replaced)}`);
+  if (!pause) return print(options.json, result, `${group} ${changed ? 'is resumed' : 'was not paused'}.`);
   const suspend = autoScalingCommand('suspend-processes', group, '--scaling-processes', 'Terminate');
   const end = pause.until === undefined ? '`idlefence resume`' : 'then, or `idlefence resume`';
   const effect = guarded
     ? `Until ${end}, it does not scale in, and an instance refresh fails after an hour.`
     : `But it has no policy function, so Auto Scaling STILL scales it in. Run \`idlefence attach\`, or:\n  ${suspend}`;
-  show(`${group} ${changed ? 'is' : 'has been'} paused ${describePause(pause)}`, before, effect);
+  print(options.json, result, `${group} ${changed ? 'is' : 'has been'} paused ${describePause(pause)}\n${effect}`);
 }

@@ -115,6 +115,7 @@ export async function runRehearsal(words: readonly string[], flags: RehearseFlag
   await rehearse({
     ...{ words: worker, settings, instances, dynamodbPort, folder: flags.dir, signal, onOutput },
     onReady: (facts) => print(flags.json, facts, describe(facts, words, runs, flags.dir)),
+    onExit: (id) => started.delete(id),
     onEvent: (source, message) => show(source, '*', message),
   });
 }
