@@ -78,12 +78,13 @@ resource "aws_launch_template" "worker" {
   }
 
   # The group's name comes from the variable, since the group needs this template first.
-  user_data = base64encode(templatefile("${path.module}/user-data.sh.tftpl", {
+  # The last line makes a changed worker a new version of the template, which replace_outdated then rolls out.
+  user_data = base64encode(format("%s# Worker %s\n", templatefile("${path.module}/user-data.sh.tftpl", {
     region     = data.aws_region.current.region
     worker_url = "s3://${aws_s3_object.worker.bucket}/${aws_s3_object.worker.key}"
     job        = filebase64("${module.fence.package}/examples/sleep-job/job.sh")
     group      = var.name
     table      = module.fence.table_name
     queue_url  = aws_sqs_queue.jobs.url
-  }))
+  }), data.archive_file.worker.output_sha256))
 }

@@ -13,7 +13,19 @@ import { PAIRS } from './pairs.ts';
 import { plan, project, tofu, UNKNOWN } from './tofu.ts';
 
 const variables = Object.fromEntries(Object.entries(PAIRS).map(([id, pair]) => [id, pair.variables]));
-const planned = await plan(await project('pairs', variables));
+/** A plan cannot know this value, as it cannot know the ARN of a queue that it has yet to create. */
+const late = (value) => `\${timestamp() == "" ? "" : "${value}"}`;
+const { everything } = variables;
+const unknowns = {
+  ...everything,
+  ...Object.fromEntries(
+    ['queue_arn', 'queue_kms_key_arn', 'alarm_topic_arn', 'service_linked_role_arn'].map((name) => [
+      name,
+      late(everything[name]),
+    ]),
+  ),
+};
+const planned = await plan(await project('pairs', { ...variables, unknowns }));
 
 const list = (value) => [value ?? []].flat();
 const inOrder = (items) => [...new Set(items.map((item) => JSON.stringify(item)))].sort();
@@ -201,6 +213,11 @@ test("a handler of the user's own is what the module deploys", () => {
   const hashOf = (id) => planned(id).all('aws_lambda_function', 'policy')[0].source_code_hash;
   expect([hashOf('shadow') === hashOf('plain'), hashOf('own_parts') === hashOf('plain')]).toEqual([true, false]);
   expect(planned('plain').all('aws_lambda_permission', 'auto_scaling')[0].principal).toBe(ROLE_ARN);
+});
+
+test('a queue, a key, a topic and a role may be created by the same apply', () => {
+  const created = (id) => inOrder(planned(id).resources.map(({ type, name }) => [type, name]));
+  expect(created('unknowns')).toEqual(created('everything'));
 });
 
 const queue_arn = arnIn('sqs', 'jobs');
