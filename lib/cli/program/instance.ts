@@ -64,9 +64,9 @@ export function holdCommand(): Command {
 
 export function acquireCommand(): Command {
   const summary = "keep this instance until `release`, or until a process has gone: for a runner's hook before a job";
-  return command('acquire', summary, 'idlefence acquire "build-$BUILD_ID" --pid "$PPID"')
+  return command('acquire', summary, 'idlefence acquire build-17 --pid 4242')
     .argument('<ID>', 'your name for the hold: up to 64 letters, digits and . _ -')
-    .requiredOption('--pid <pid>', 'a process that lives as long as the job')
+    .requiredOption('--pid <pid>', 'a process that lives as long as the job: in a hook, usually "$PPID"')
     .option('--name <name>', 'what `status` calls the job (default: the ID)')
     .option('--despite-cordon', DESPITE_CORDON)
     .addOption(setting('socket'))
@@ -79,7 +79,7 @@ export function acquireCommand(): Command {
 }
 
 export function releaseCommand(): Command {
-  return command('release', 'end a hold that `acquire` took', 'idlefence release "build-$BUILD_ID"')
+  return command('release', 'end a hold that `acquire` took', 'idlefence release build-17')
     .argument('<ID>', 'the name that `acquire` was given')
     .addOption(setting('socket'))
     .addOption(jsonOption())
