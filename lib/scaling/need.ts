@@ -24,12 +24,12 @@ export interface Need {
 }
 
 /** A slot that is added lasts for at least this many boots, and on an instance with several for a share of a job too. */
-const LASTS = { boots: 1.5, jobs: 0.2 };
+const LASTS = { boots: 1, jobs: 0.2 };
 /**
  * A launch is paid for, so it waits until the need exceeds the fleet by `launch` deviations. Slots are given up only when
  * they exceed the need by `release` deviations, and by a share of an instance.
  */
-const BAND = { launch: 0.35, release: 0.6, instances: 0.25 };
+const BAND = { launch: 0.35, release: 0.5, instances: 0.25 };
 /** However little headroom there is, no backlog is left to wait for more than a boot and this many target waits. */
 const LONGEST_WAITS = 8;
 /** An empty fleet keeps its headroom for this many boots, and no longer than `mostMs`. */
