@@ -73,8 +73,8 @@ async function celeryUnit(s, unit) {
 
   // At boot, nothing says that the agent is the first to be ready. A unit that kept exiting would be given up.
   await machine.run('systemctl start celery; sleep 4');
-  await startScript(s, machine, 'agent', 'exec idlefence agent --socket-group celery');
-  await machine.logged('agent', 'started');
+  machine.write('/etc/idlefence/start-agent', `exec idlefence agent --table ${s.table} --group workers`);
+  await machine.logged('idlefence-agent', 'started');
   expect(await machine.stateOf('celery')).not.toBe('failed');
 
   await begin('first');
