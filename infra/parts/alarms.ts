@@ -102,19 +102,6 @@ export class Alarms extends Construct {
       evaluationPeriods: 2,
       treatMissingData: TreatMissingData.BREACHING,
     });
-    const shortage = new MathExpression({
-      label: 'Slots short of half of those wanted',
-      expression: 'wanted / 2 - ready',
-      usingMetrics: {
-        wanted: metric(SCALING_METRICS.wanted, { statistic: Stats.MINIMUM }),
-        ready: metric(SCALING_METRICS.ready, { statistic: Stats.MAXIMUM }),
-      },
-    });
-    this.#add('ScalingShort', shortage, {
-      alarmDescription:
-        'Under half of the wanted slots take work, so launches or workers fail. `idlefence status` says which.',
-      evaluationPeriods: 2 * PERIODS,
-    });
   }
 
   #watchPolicy(): void {

@@ -24,7 +24,8 @@ const LATE_JOB_EVERY_MS = SECOND;
 const FRAME_MS = 200;
 /** Auto Scaling's timings are shortened, except for the policy's deadline of 2 s. */
 const TIMINGS: Partial<Timings> = {
-  launchMs: SECOND,
+  // The scaler keeps an empty fleet's last instance for ten boots, so this counts many times over.
+  launchMs: SECOND / 10,
   firstCallMs: SECOND,
   roundMs: 2 * SECOND,
   actMs: SECOND,

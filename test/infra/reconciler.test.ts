@@ -221,11 +221,7 @@ test('the reconciler may make each of its calls, and publishes what the alarms w
       deployment
         .all('Alarm')
         .filter(({ name }) => !/Policy|Refresh|Rollout/.test(name))
-        .flatMap(
-          ({ Properties }) =>
-            Properties.MetricName ??
-            Properties.Metrics.flatMap(({ MetricStat }) => MetricStat?.Metric.MetricName ?? []),
-        ),
+        .map(({ Properties }) => Properties.MetricName),
     ),
   );
 });

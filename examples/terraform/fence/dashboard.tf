@@ -94,7 +94,6 @@ locals {
     aws_cloudwatch_metric_alarm.policy_failing[*].alarm_name,
     aws_cloudwatch_metric_alarm.policy_slow[*].alarm_name,
     aws_cloudwatch_metric_alarm.scaling_stopped[*].alarm_name,
-    aws_cloudwatch_metric_alarm.scaling_short[*].alarm_name,
   ))
   alarms_widget = { type = "alarm", width = 24, height = 3, properties = { title = "Alarms", alarms = local.alarm_arns } }
 

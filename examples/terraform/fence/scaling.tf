@@ -45,36 +45,3 @@ resource "aws_cloudwatch_metric_alarm" "scaling_stopped" {
   evaluation_periods  = 2
   treat_missing_data  = "breaching"
 }
-
-resource "aws_cloudwatch_metric_alarm" "scaling_short" {
-  count               = local.scaling ? 1 : 0
-  alarm_name          = "${var.name}-ScalingShort"
-  alarm_description   = "Under half of the wanted slots take work, so launches or workers fail."
-  alarm_actions       = local.alarm_actions
-  ok_actions          = local.ok_actions
-  tags                = var.tags
-  comparison_operator = "GreaterThanThreshold"
-  threshold           = 0
-  evaluation_periods  = 6
-  treat_missing_data  = "notBreaching"
-
-  metric_query {
-    id          = "shortage"
-    expression  = "wanted / 2 - ready"
-    return_data = true
-  }
-
-  dynamic "metric_query" {
-    for_each = { wanted = ["SlotsWanted", "Minimum"], ready = ["SlotsReady", "Maximum"] }
-    content {
-      id = metric_query.key
-      metric {
-        namespace   = "idlefence"
-        metric_name = metric_query.value[0]
-        dimensions  = local.group_dimensions
-        period      = 300
-        stat        = metric_query.value[1]
-      }
-    }
-  }
-}

@@ -16,7 +16,7 @@ export function demoCommand(): Command {
     'idlefence demo',
   )
     .addOption(bundleOption())
-    .option('--time-limit <duration>', 'give up after this long', '55s')
+    .option('--time-limit <duration>', 'give up after this long', '2m')
     .addOption(jsonOption())
     .action(async (flags: DemoFlags) => (await import('../commands/demo.ts')).demo(flags));
 }
