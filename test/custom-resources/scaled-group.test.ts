@@ -30,8 +30,10 @@ test.each([
   [
     'in the middle of a roll-out',
     async (s) => {
-      Object.assign(s.group.options, { maxSize: 40 });
+      // The backlog has filled the group, and a roll-out needs room beyond what the jobs take.
       s.group.changeTemplate();
+      await s.until(() => s.rollout()?.reason === 'no-room', 3 * MINUTE);
+      Object.assign(s.group.options, { maxSize: 400 });
       await s.until(() => s.onStandby().length > 0, 15 * MINUTE);
     },
   ],

@@ -201,7 +201,8 @@ test('the reconciler may make each of its calls, and publishes what the alarms w
     publish: (_, counts) => Object.assign(published, counts),
   };
   for (const _ of [1, 2]) await reconcile({}, settingsIn(deployment), services);
-  for (const body of 'abcdef') await scene.send(body);
+  // The scaler follows a minimum size whatever it has learned of the jobs.
+  Object.assign(group.options, { minSize: 5 });
   await reconcile({}, settingsIn(deployment), services);
   // The model has launch templates only.
   await services.autoScaling.configurationDates(['old']);
