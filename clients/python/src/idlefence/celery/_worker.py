@@ -99,8 +99,11 @@ class FencedWorker:
                 celery_maybe_shutdown()
             except WorkerShutdown:
                 self._stopping = True
+                # A task that has just ended is left to the timers, so that its acknowledgement precedes its release.
+                if self._running:
+                    return
                 self._tick()
-                if not self._running and not self._broker.is_polling:
+                if not self._broker.is_polling:
                     raise
 
         # The loop calls this on each turn. Catching its exception outside the loop would be too late, since some
