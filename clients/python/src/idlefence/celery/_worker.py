@@ -46,6 +46,12 @@ def _check(consumer: Any) -> None:
         )
 
 
+def _is_cold_shutdown() -> bool:
+    """Celery may still fire timers then, from another thread. They must leave the cancelled tasks to `close`."""
+    # The value is an exit status, which may be 0.
+    return state.should_terminate is not None and state.should_terminate is not False
+
+
 class FencedWorker:
     def __init__(self, consumer: Any, reruns: int) -> None:
         _check(consumer)
@@ -131,6 +137,8 @@ class FencedWorker:
         return "a hold was refused" if time.monotonic() < self._refused_until else None
 
     def _tick(self) -> None:
+        if _is_cold_shutdown():
+            return
         reason = self._closed_because
         if reason and reason != self._last_reason:
             log.warning("Taking no new tasks: %s.", reason)
@@ -177,9 +185,9 @@ class FencedWorker:
         )
 
     def _finish(self, request: Any) -> None:
-        task = self._running.pop(request, None)
-        if task is None:
+        if _is_cold_shutdown() or request not in self._running:
             return
+        task = self._running.pop(request)
         try:
             # With the next hold taken first, an instance with a backlog never shows as idle.
             self._start_due()
