@@ -4,13 +4,13 @@ import type { ITable } from 'aws-cdk-lib/aws-dynamodb';
 import type { Grant, IGrantable } from 'aws-cdk-lib/aws-iam';
 import type { Alias, Architecture, Function as LambdaFunction } from 'aws-cdk-lib/aws-lambda';
 import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
-import type { CfnQueue, IQueue } from 'aws-cdk-lib/aws-sqs';
+import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import { Construct, DependencyGroup, type IDependable } from 'constructs';
 import { METRICS } from '../lib/core/names.ts';
 import { readSetting } from '../lib/core/settings.ts';
 import { envName } from '../lib/core/spelling.ts';
 import type { PolicyOptions } from '../lib/policy/settings.ts';
-import { checkQueue } from '../lib/worker/queue/loop.ts';
+import { readQueues } from './checks/queues.ts';
 import { checked, refuse } from './checks/synth.ts';
 import { warnOfEndlessRetries, warnOfSilentAlarms } from './checks/warnings.ts';
 import { Alarms } from './parts/alarms.ts';
@@ -28,8 +28,8 @@ import { ServiceRole } from './parts/service-role.ts';
 import { grantQueue, grantRecords, type RecordAccess } from './parts/worker-access.ts';
 
 export interface CommonProps extends PolicyOptions, GuardProps {
-  /** The queue that the workers take jobs from. @default none: workers are granted their records only */
-  readonly queue?: IQueue;
+  /** The queue that the workers take jobs from, or a list with the most urgent first. @default none: workers are granted their records only */
+  readonly queue?: IQueue | readonly IQueue[];
   /** Sizes the fleet from the queue's backlog, between the group's minimum and maximum. @default you scale the group yourself */
   readonly scaling?: ScalingProps;
   /** Replaces the instances whenever the launch template changes: it launches first, and lets old ones finish their jobs. @default false */
@@ -60,17 +60,13 @@ export interface IdleFenceControlPlaneProps extends CommonProps {
 }
 
 function checkProps(scope: Construct, props: IdleFenceControlPlaneProps): void {
-  const { groupName, queue, recordAccess = 'own' } = props;
+  const { groupName, recordAccess = 'own' } = props;
   if (!Token.isUnresolved(groupName)) checked(scope, () => readSetting('group', groupName ?? '', {}));
   if (recordAccess !== 'own' && recordAccess !== 'any-instance') {
     refuse(scope, `recordAccess is ${JSON.stringify(recordAccess)}. Use 'own' or 'any-instance'.`);
   }
   if (props.serviceLinkedRoleArn !== undefined && props.serviceLinkedRoleSuffix !== undefined) {
     refuse(scope, "The service-linked role's ARN is given already. Remove serviceLinkedRoleSuffix.");
-  }
-  const maxReceives = (queue?.node.defaultChild as CfnQueue | undefined)?.redrivePolicy?.maxReceiveCount;
-  if (queue && !Token.isUnresolved(maxReceives)) {
-    checked(scope, () => checkQueue({ fifo: queue.fifo, maxReceives }));
   }
 }
 
@@ -88,19 +84,22 @@ export class IdleFenceControlPlane extends Construct {
   readonly serviceLinkedRoleArn: string;
   /** What must exist before a group names the alias, and until that group is gone. */
   readonly ready: IDependable;
-  /** The table and the queue, as the variables that a worker reads. */
+  /** The table and the queues, as the variables that a worker reads. */
   readonly workerEnvironment: Readonly<Record<string, string>>;
   /** Serves the hook, sets protection, removes dead records and publishes the fleet's metrics. */
   readonly reconciler: LambdaFunction;
   readonly alarms: readonly Alarm[];
   /** The dashboard, unless `dashboard` is false. */
   readonly dashboard?: Dashboard;
+  protected readonly queues: readonly IQueue[];
   readonly #props: IdleFenceControlPlaneProps;
 
   constructor(scope: Construct, id: string, props: IdleFenceControlPlaneProps) {
     super(scope, id);
     checkProps(this, props);
     this.#props = props;
+    const queues = readQueues(this, props.queue);
+    this.queues = queues;
     this.table = props.table ?? recordsTable(this, 'Table');
 
     const role =
@@ -119,7 +118,7 @@ export class IdleFenceControlPlane extends Construct {
     this.ready = new DependencyGroup(policy.permission);
     this.workerEnvironment = {
       [envName('table')]: this.table.tableName,
-      ...(props.queue && { [envName('queueUrl')]: props.queue.queueUrl }),
+      ...(queues.length > 0 && { [envName('queueUrl')]: queues.map(({ queueUrl }) => queueUrl).join(',') }),
     };
 
     const safeguards = readSafeguards(this, props);
@@ -127,7 +126,7 @@ export class IdleFenceControlPlane extends Construct {
     const reconciler = new Reconciler(this, 'Reconciler', { ...props, ...parts });
     this.reconciler = reconciler.function;
     if (!safeguards.shadow) setPolicyVariable(this, this.reconciler, props);
-    const scaled = { ...props, reconciler: this.reconciler, queues: props.queue ? [props.queue] : [] };
+    const scaled = { ...props, reconciler: this.reconciler, queues };
     const scaling = props.scaling && new Scaling(this, 'Scaling', props.scaling, scaled);
     const monitored = {
       safeguards,
@@ -143,18 +142,18 @@ export class IdleFenceControlPlane extends Construct {
     }).all;
     if (props.dashboard !== false) this.dashboard = dashboard(this, 'Dashboard', monitored, this.alarms);
     warnOfSilentAlarms(this, this.alarms);
-    if (props.queue) warnOfEndlessRetries(this, props.queue);
+    for (const queue of queues) warnOfEndlessRetries(this, queue);
 
     const own = { table: props.table ? undefined : this.table, policy, reconciler };
     new Deployment(this, 'Deployment', { ...props, ...own, safeguards });
     if (props.formerPath !== undefined) keepLogicalIds(this, props.formerPath);
   }
 
-  /** Grants all that a worker does: to its record, and to the queue if there is one. */
+  /** Grants all that a worker does: to its record, and to the queues. */
   grantWorker(grantee: IGrantable): Grant {
-    const { queue, recordAccess = 'own' } = this.#props;
+    const { recordAccess = 'own' } = this.#props;
     const records = grantRecords(this, this.table, grantee, recordAccess);
-    return queue ? records.combine(grantQueue(queue, grantee)) : records;
+    return this.queues.reduce((granted, queue) => granted.combine(grantQueue(queue, grantee)), records);
   }
 
   /** Grants reading every record, and the index. */

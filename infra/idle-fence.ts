@@ -2,11 +2,12 @@ import { Duration, Lazy } from 'aws-cdk-lib';
 import type { AutoScalingGroup } from 'aws-cdk-lib/aws-autoscaling';
 import { type IRole, UnknownPrincipal } from 'aws-cdk-lib/aws-iam';
 import type { Construct } from 'constructs';
+import { checkQueueWeights } from '../lib/core/settings.ts';
 import { envName } from '../lib/core/spelling.ts';
 import { MINUTE, UNKNOWN_GRACE_MS } from '../lib/core/timing.ts';
 import { checkGroup, groupResource } from './checks/group-checks.ts';
 import { runsOtherWork } from './checks/other-work.ts';
-import { refuse } from './checks/synth.ts';
+import { checked, refuse } from './checks/synth.ts';
 import { checkWeights, readWeights } from './checks/weights.ts';
 import { type CommonProps, IdleFenceControlPlane } from './control-plane.ts';
 import { attachPolicy, dependOnNetwork, detachPolicy } from './parts/attachment.ts';
@@ -35,7 +36,7 @@ const DELETION_MARGIN_MS = UNKNOWN_GRACE_MS + 5 * MINUTE;
 /** Lets an Auto Scaling group scale in without killing a running job. */
 export class IdleFence extends IdleFenceControlPlane {
   constructor(scope: Construct, id: string, props: IdleFenceProps) {
-    const { autoScalingGroup, queue, worker, logRetention } = props;
+    const { autoScalingGroup, worker, logRetention } = props;
     const agent = props.agent === true ? {} : props.agent || undefined;
     const installs = Boolean(worker ?? agent);
     const group = groupResource(scope, autoScalingGroup);
@@ -58,7 +59,7 @@ export class IdleFence extends IdleFenceControlPlane {
       refuse(this, "The instances' role is not known. Give the launch template a role, or give instanceRole.");
     }
     // Auto Scaling tests the permission on the alias at the moment that the group names it.
-    group.node.addDependency(this.ready, this.grantWorker(role), ...(queue ? [queue] : []));
+    group.node.addDependency(this.ready, this.grantWorker(role), ...this.queues);
     dependOnNetwork(group);
     if (installs) {
       // This is evaluated at synth, since a load balancer or a cluster can be attached after the fence is made.
@@ -67,6 +68,7 @@ export class IdleFence extends IdleFenceControlPlane {
         !safeguards.shadow && (props.workerInstalled ?? !(agent || runsOtherWork(autoScalingGroup)));
       const environment = this.workerEnvironment;
       new WorkerInstall(this, 'Worker', { group: autoScalingGroup, role, worker, agent, environment, isOnlyWork });
+      checked(this, () => checkQueueWeights(worker?.queueWeights, this.queues.length));
       this.reconciler.addEnvironment(
         envName('workerInstalled'),
         Lazy.uncachedString({ produce: () => `${isOnlyWork()}` }),

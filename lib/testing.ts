@@ -168,7 +168,7 @@ export async function tryJob(handle: JobHandler, given: string | Partial<Job>, r
   };
 
   const worker = startSimulatedWorker({
-    services: { ...systemRuntime, queue, store: new MemoryStore() },
+    services: { ...systemRuntime, queueAt: () => queue, store: new MemoryStore() },
     settings: simulatedSettings({ jobTimeout: run.jobTimeout }),
     identity: makeRecord({ id: 'i-test' }, Date.now()),
     handle: watched,

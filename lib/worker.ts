@@ -57,7 +57,7 @@ function yieldToSignals(): () => Promise<void> {
 }
 
 /**
- * Takes jobs from the queue, each under a hold that keeps this instance from being terminated.
+ * Takes jobs from the queues, each under a hold that keeps this instance from being terminated.
  * Resolves once it has drained. Rejects with a `SettingError` if it cannot start.
  */
 export async function runWorker(options: RunWorkerOptions): Promise<void> {

@@ -18,18 +18,16 @@ interface WireMessage extends Omit<SqsMessage, 'MessageAttributes'> {
   readonly MessageAttributes?: Record<string, { DataType?: string; StringValue?: string; BinaryValue?: string }>;
 }
 
-function fromSqs({
-  MessageId = '',
-  Body = '',
-  ReceiptHandle = '',
-  Attributes,
-  MessageAttributes,
-}: WireMessage): Message {
+function fromSqs(
+  { MessageId = '', Body = '', ReceiptHandle = '', Attributes, MessageAttributes }: WireMessage,
+  queue: string,
+): Message {
   return {
     receipt: ReceiptHandle,
     job: {
       id: MessageId,
       body: Body,
+      queue,
       attempt: Number(Attributes?.ApproximateReceiveCount ?? 1),
       sentAt: Number(Attributes?.SentTimestamp ?? 0),
       groupId: Attributes?.MessageGroupId,
@@ -63,7 +61,7 @@ export function toSqsMessage({ body, groupId, attributes, traceHeader }: Job): O
  * The SDK's parser loses the value of an attribute named `__proto__`. It also rejects a whole reply for one value in
  * unusual base64, which would send every message of that reply towards the dead-letter queue.
  */
-export function parseReceivedMessages(command: ReceiveMessageCommand): readonly Message[] {
+export function parseReceivedMessages(command: ReceiveMessageCommand, queueName: string): readonly Message[] {
   const messages: Message[] = [];
   command.middlewareStack.add(
     (next) => async (args) => {
@@ -71,7 +69,7 @@ export function parseReceivedMessages(command: ReceiveMessageCommand): readonly 
       const response = result.response as { statusCode: number; body: Readable | Uint8Array };
       if (response.statusCode === 200) {
         const reply: { Messages?: WireMessage[] } = JSON.parse((await text(response.body as Readable)) || '{}');
-        messages.push(...(reply.Messages ?? []).map(fromSqs));
+        messages.push(...(reply.Messages ?? []).map((message) => fromSqs(message, queueName)));
         response.body = new Uint8Array();
       }
       return result;

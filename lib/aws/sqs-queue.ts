@@ -111,7 +111,7 @@ export function sqsQueue(queueUrl: string, config: SQSClientConfig = {}): Queue 
         MessageSystemAttributeNames: ['ApproximateReceiveCount', 'SentTimestamp', 'MessageGroupId', 'AWSTraceHeader'],
         MessageAttributeNames: ['All'],
       });
-      const messages = parseReceivedMessages(command);
+      const messages = parseReceivedMessages(command, queueName);
       await call(on('ReceiveMessage'), waitMs + RECEIVE_MARGIN_MS, (options) => client.send(command, options));
       return messages.map((message) => readNote(message, queueName));
     },

@@ -12,6 +12,7 @@ import {
   replaceCommand,
   resumeCommand,
 } from './program/change.ts';
+import { refuseRepeatedFlags } from './program/flags.ts';
 import { doctorCommand, explainCommand, statusCommand } from './program/inspect.ts';
 import { acquireCommand, agentCommand, holdCommand, releaseCommand, runCommand } from './program/instance.ts';
 import { demoCommand, invokeCommand, localCommand, samCommand, simulateCommand } from './program/local.ts';
@@ -26,6 +27,7 @@ export const program = new Command('idlefence')
   .exitOverride();
 
 function withOwnErrors(subcommand: Command, parent: string): Command {
+  refuseRepeatedFlags(subcommand);
   const typed = `${parent} ${subcommand.name()}`;
   for (const inner of subcommand.commands) withOwnErrors(inner, typed);
   subcommand.showHelpAfterError(`\`${typed} --help\` has the usage and an example.`);

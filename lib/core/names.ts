@@ -126,6 +126,10 @@ export function queueNameIn(queueUrl: string): string {
   return queueUrl.slice(queueUrl.lastIndexOf('/') + 1);
 }
 
+/** A hold's `source` has the names of its worker's queues. No name has a comma. */
+export const sourceOf = (queueNames: readonly string[]): string => queueNames.join(',');
+export const queuesIn = (source: string): string[] => source.split(',');
+
 export function instanceIdOf(arn: string): string {
   return arn.slice(arn.lastIndexOf('/') + 1);
 }

@@ -11,6 +11,8 @@ export interface MessageAttribute {
 export interface Job {
   readonly id: string;
   readonly body: string;
+  /** The name of the queue that it came from, such as `urgent` or `frames.fifo`. */
+  readonly queue: string;
   /** How often the message has been received, this time and hand-backs included. */
   readonly attempt: number;
   /** Epoch milliseconds. */

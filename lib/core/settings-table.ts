@@ -4,6 +4,7 @@
 import * as v from 'valibot';
 import { type Duration, durationSchema } from './duration.ts';
 import { type Labels, labelsSchema, labelValue } from './labels.ts';
+import { queueNameIn } from './names.ts';
 import { surgeSchema } from './surge.ts';
 
 export interface Setting {
@@ -15,6 +16,8 @@ export interface Setting {
   /** What `--help` gives as the default, where that is no fixed value. */
   readonly defaultHelp?: string;
   readonly required?: true;
+  /** The value is a list with commas, so its flag may be given once for each item. Any other flag is given once. */
+  readonly repeats?: true;
   /** The construct takes this setting as a prop of `worker`. */
   readonly prop?: true;
 }
@@ -42,13 +45,18 @@ const queueUrl = text(
   'must be the URL of a queue, such as https://sqs.us-east-1.amazonaws.com/123456789012/jobs',
 );
 
+/** An idle worker polls each of its queues, and its record names each. */
+export const MOST_QUEUES = 10;
+
 /** A list, or its URLs with commas between them. */
 const queueUrls: v.GenericSchema<string | readonly string[], string[]> = v.pipe(
   v.union([v.string(), v.array(v.string())], 'must be a list of queue URLs'),
   v.transform((given) => (typeof given === 'string' ? given.split(',') : given)),
   v.array(queueUrl.schema),
   v.nonEmpty('must name a queue'),
-  v.check((urls) => new Set(urls).size === urls.length, 'must not name a queue twice'),
+  v.maxLength(MOST_QUEUES, `must name ${MOST_QUEUES} queues at most`),
+  // Jobs and records know a queue by its name alone.
+  v.check((urls) => new Set(urls.map(queueNameIn)).size === urls.length, "must not have a queue's name twice"),
 );
 
 const offByDefault = {
@@ -65,6 +73,22 @@ const count = v.pipe(
   v.minValue(1, COUNT),
   v.maxValue(1000, COUNT),
 ) as v.GenericSchema<number>;
+
+const WEIGHTS = 'must be whole numbers from 1 to 1000, such as 3,1';
+const weights = v.pipe(
+  v.union(
+    [
+      v.pipe(
+        v.string(),
+        v.transform((given) => given.split(',')),
+      ),
+      v.array(v.unknown()),
+    ],
+    WEIGHTS,
+  ),
+  v.check((given) => given.every((weight) => v.is(count, weight)), WEIGHTS),
+  v.transform((given) => given.map(Number)),
+) as v.GenericSchema<readonly number[], number[]>;
 
 /** Reads `key=value,other=value`. A key with no value is a label too. */
 function splitLabels(given: unknown): unknown {
@@ -113,6 +137,7 @@ export const FENCE_SETTINGS = {
     placeholder: 'key=value,...',
     schema: labels as v.GenericSchema<Labels | string, Labels>,
     help: "labels for the policy's keep and prefer rules",
+    repeats: true,
     prop: true,
   },
   /** A shell command that ends whatever the runs named `$IDLEFENCE_RUN_PREFIX...` have left running. @default none */
@@ -133,11 +158,21 @@ export const FENCE_SETTINGS = {
 
 /** The further settings of a process that takes its jobs from SQS: `runWorker` and `run`. */
 export const QUEUE_SETTINGS = {
-  /** The URL of the SQS queue. Required. */
+  /** The URL of the SQS queue, or a list of them. A free slot takes from the first that has work. Required. */
   queueUrl: {
-    ...queueUrl,
-    help: 'the SQS queue',
+    placeholder: 'url',
+    schema: queueUrls,
+    help: 'the SQS queue; repeat it for several, the most urgent first',
     required: true,
+    repeats: true,
+  },
+  /** A weight for each queue. The queues that have work share the jobs in this ratio. @default the first with work gets all */
+  queueWeights: {
+    placeholder: 'weight,...',
+    schema: weights,
+    help: "the queues' shares of the jobs, such as 3,1",
+    defaultHelp: 'the first with work gets all',
+    prop: true,
   },
   /** How many jobs run at once. @default 1 */
   concurrency: { placeholder: 'count', schema: count, help: 'how many jobs run at once', default: 1, prop: true },

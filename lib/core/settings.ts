@@ -97,5 +97,14 @@ export function readFenceSettings(options: FenceOptions, environment: Environmen
 }
 
 export function readWorkerSettings(options: WorkerOptions, environment: Environment): WorkerSettings {
-  return readAll(settingNames(WORKER_SETTINGS), options, environment) as WorkerSettings;
+  const settings = readAll(settingNames(WORKER_SETTINGS), options, environment) as WorkerSettings;
+  checkQueueWeights(settings.queueWeights, settings.queueUrl.length);
+  return settings;
+}
+
+export function checkQueueWeights(weights: readonly number[] | undefined, queues: number): void {
+  if (!weights || weights.length === queues) return;
+  throw new SettingError(
+    `The setting ${describeSetting('queueWeights')} must have one weight for each queue, but has ${weights.length} for ${queues}.`,
+  );
 }

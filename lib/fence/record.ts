@@ -72,7 +72,7 @@ const hold = object({
   ownGroup: v.optional(number),
   /** The leaders of the running jobs' process groups. */
   processGroups: v.array(processName),
-  /** The name of the queue that the work comes from. */
+  /** The names of the queues that the work comes from, with commas between them. */
   source: v.string(),
   /** The jobs can outlive their processes, so a clean-up command must succeed before the hold is removed. */
   needsCleanup: v.boolean(),

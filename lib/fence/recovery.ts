@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { backoffMs, type Random, type Runtime } from '../core/clock.ts';
 import { messageOf } from '../core/errors.ts';
+import { queuesIn } from '../core/names.ts';
 import type { Log } from '../core/ports.ts';
 import { MINUTE, SECOND } from '../core/timing.ts';
 import type { Host } from './ports.ts';
@@ -45,12 +46,12 @@ export const holdIdFor = ({ table }: { readonly table?: string }, random: Random
 /** Finds other processes' holds that are provably gone, and reports those that are only silent. */
 export class Recovery {
   readonly #services: RecoveryServices;
-  readonly #source: string;
+  readonly #queues: readonly string[];
   readonly #inquiries = new Map<string, Inquiry>();
 
   constructor(services: RecoveryServices, source: string) {
     this.#services = services;
-    this.#source = source;
+    this.#queues = queuesIn(source);
   }
 
   /** Resolves with whether there is a hold to remove. */
@@ -79,7 +80,9 @@ export class Recovery {
     if (inquiry.cleaning || clock.monotonic() < inquiry.retryAt) return false;
 
     const finding = host.examine(holdId, hold);
-    const cleanUp = hold.source === this.#source ? this.#services.cleanUp : undefined;
+    // This worker's clean-up command may know nothing of the jobs of a queue that it does not serve.
+    const servesAll = queuesIn(hold.source).every((queue) => this.#queues.includes(queue));
+    const cleanUp = servesAll ? this.#services.cleanUp : undefined;
     const gone = finding === 'rebooted' || (finding === 'ended' && (cleanUp || !hold.needsCleanup));
     if (!gone) {
       if (inquiry.reported || clock.now() < hold.silentAt) return false;
@@ -108,7 +111,7 @@ export class Recovery {
 const WHY_IT_STAYS = {
   running: 'its process is still running',
   'left-running': 'a process or a container that its work may have started is still running',
-  ended: 'no worker of its queue has run a clean-up command',
+  ended: 'no worker of all its queues has run a clean-up command',
   'out-of-sight':
     "its processes cannot be seen: they are in another pid namespace or another user's, or /proc could not be read",
 } as const;

@@ -100,7 +100,7 @@ export async function runRealWorker(worker: RealWorker): Promise<void> {
   const connection = await connect(worker, thisHost(processGroups, typeof jobs === 'function'));
   if (!connection) return;
   const { sqsQueue } = await import('../aws/sqs-queue.ts');
-  const services = { ...connection.services, queue: sqsQueue(settings.queueUrl, connection.client) };
+  const services = { ...connection.services, queueAt: (url: string) => sqsQueue(url, connection.client) };
   const broken = new AbortController();
   let leftContainers: LeftContainers | undefined;
 

@@ -53,7 +53,7 @@ export class SimulatedMachine {
       }
     };
     const metadata = { targetState: async () => instance.targetState };
-    const services = { store: this.#wired(store), queue: this.#wired(queue), metadata: this.#wired(metadata) };
+    const services = { store: this.#wired(store), queueAt: () => this.#wired(queue), metadata: this.#wired(metadata) };
     startSimulatedWorker({
       services: { ...services, clock, random },
       settings,

@@ -31,6 +31,7 @@ export class MemoryQueue implements Queue {
   readonly expired: Job[] = [];
   readonly #runtime: Runtime;
   readonly #facts: QueueFacts;
+  readonly #name: string;
   /** All messages, in the order in which they were sent. */
   readonly #stored = new Set<StoredMessage>();
   readonly #visible = new Set<StoredMessage>();
@@ -38,8 +39,9 @@ export class MemoryQueue implements Queue {
   readonly #byReceipt = new Map<string, StoredMessage>();
   readonly #polls = new Set<Poll>();
 
-  constructor(runtime: Runtime, facts: Partial<QueueFacts> = {}) {
+  constructor(runtime: Runtime, facts: Partial<QueueFacts> = {}, name = 'jobs') {
     this.#runtime = runtime;
+    this.#name = name;
     this.#facts = { fifo: false, visibilityMs: 30 * SECOND, retentionMs: 96 * HOUR, ...facts };
   }
 
@@ -59,7 +61,8 @@ export class MemoryQueue implements Queue {
 
   send(content: Pick<Job, 'body'> & Partial<Job>, delayMs = 0, note?: CopyNote): void {
     const { clock, random } = this.#runtime;
-    const stored = { job: { attributes: {}, ...content, id: random.id(), attempt: 0, sentAt: clock.now() }, note };
+    const job = { attributes: {}, ...content, queue: this.#name, id: random.id(), attempt: 0, sentAt: clock.now() };
+    const stored = { job, note };
     this.#stored.add(stored);
     this.#hide(stored, delayMs);
   }

@@ -24,7 +24,8 @@ export class JobAnnotations implements WriteContributor {
 
   get jobTimings(): JobTimings {
     const { timings, names } = this.#state.stats;
-    return { ...timings, names };
+    const { source } = this.#options;
+    return { ...timings, names: names?.map((name) => (name.queue === source ? { ...name, queue: undefined } : name)) };
   }
 
   apply(record: InstanceRecord): InstanceRecord {
@@ -60,14 +61,17 @@ export class JobAnnotations implements WriteContributor {
 
   /** A restart mends nothing, so a worker starts out as failing if the last worker for its queue on this instance was. */
   #withFailures(record: InstanceRecord): InstanceRecord {
-    const { holdId, source } = this.#options;
-    const { streak } = this.#state;
+    const { holdId } = this.#options;
+    const { streaks } = this.#state;
     let next = record;
-    for (const [id, entry] of Object.entries(this.#hasWritten ? {} : (record.failing ?? {}))) {
-      if (entry.source !== source) continue;
-      streak.inherit(entry.since);
-      next = withFailing(next, id, source, undefined);
+    for (const [queue, streak] of streaks) {
+      for (const [id, entry] of Object.entries(this.#hasWritten ? {} : (record.failing ?? {}))) {
+        if (entry.source !== queue) continue;
+        streak.inherit(entry.since);
+        next = withFailing(next, id, queue, undefined);
+      }
+      next = withFailing(next, streaks.size > 1 ? `${holdId}:${queue}` : holdId, queue, streak.failingSince);
     }
-    return withFailing(next, holdId, source, streak.failingSince);
+    return next;
   }
 }

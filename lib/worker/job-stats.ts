@@ -17,6 +17,7 @@ export interface TrackedJob {
 
 interface RunningJob {
   readonly id: string;
+  readonly queue?: string;
   /** On the monotonic clock, as is `endsAt`. */
   readonly startedAt: number;
   endsAt?: number;
@@ -77,8 +78,9 @@ export class JobStats {
     const [oldest] = named;
     if (!oldest) return undefined;
     const seconds = (monotonic: number): number => Math.round((monotonic - oldest.startedAt) / SECOND);
-    return named.map(({ id, startedAt, endsAt }) => ({
+    return named.map(({ id, queue, startedAt, endsAt }) => ({
       id,
+      queue,
       at: seconds(startedAt) || undefined,
       end: endsAt === undefined ? undefined : seconds(endsAt),
     }));
@@ -111,9 +113,9 @@ export class JobStats {
   }
 
   /** @param ageMs how long the job has been running already */
-  begin(jobId: string, { ageMs = 0 } = {}): TrackedJob {
+  begin(jobId: string, { ageMs = 0, queue }: { readonly ageMs?: number; readonly queue?: string } = {}): TrackedJob {
     const { clock, log } = this.#services;
-    const running: RunningJob = { id: jobId, startedAt: clock.monotonic() - ageMs };
+    const running: RunningJob = { id: jobId, queue, startedAt: clock.monotonic() - ageMs };
     this.#running.add(running);
     const { minute, started } = this.startCounts;
     this.#starts = { minute, started: started.with(0, (started[0] ?? 0) + 1) };

@@ -50,7 +50,7 @@ export async function startUp<Result>(
 
 const NO_MESSAGE: Message = {
   receipt: 'idlefence-permission-check',
-  job: { id: '', body: '', attempt: 0, sentAt: 0, attributes: {} },
+  job: { id: '', body: '', queue: '', attempt: 0, sentAt: 0, attributes: {} },
 };
 
 /**

@@ -2,6 +2,7 @@
 import { Command } from 'commander';
 import { split } from 'shlex';
 import { describe, expect, test } from 'vitest';
+import { refuseRepeatedFlags } from '../../lib/cli/program/flags.ts';
 import { program } from '../../lib/cli/program.ts';
 import { finished } from '../support/cli.ts';
 import { scratchFolder } from '../support/processes.ts';
@@ -35,6 +36,22 @@ function expectClean({ out, err }) {
 }
 
 describe.each(NAMES)('idlefence %s', (name) => {
+  test('refuses any flag that is given twice, but for the lists', () => {
+    for (const option of commandOf(name).options) {
+      const twin = new Command()
+        .exitOverride()
+        .configureOutput({ writeErr() {} })
+        .addOption(option);
+      refuseRepeatedFlags(twin);
+      const value = option.argChoices?.[0] ?? 'a';
+      const words = option.required || option.optional ? [option.long, value] : [option.long];
+      twin.parse(words, { from: 'user' });
+      const twice = () => twin.parse([...words, ...words], { from: 'user' }).getOptionValue(option.attributeName());
+      if (['--queue-url', '--labels'].includes(option.long)) expect(twice()).toBe('a,a');
+      else expect(twice).toThrow('is given more than once');
+    }
+  });
+
   test('has help with an example that it accepts, and a description of every flag', () => {
     const { options, registeredArguments } = commandOf(name);
     const examples = examplesOf(name);

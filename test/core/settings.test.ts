@@ -7,6 +7,7 @@ const required = { table: 'fence', queueUrl: 'https://sqs.eu-west-1.amazonaws.co
 test('the defaults set no limit on a job', () => {
   expect(readWorkerSettings(required, {})).toEqual({
     ...required,
+    queueUrl: [required.queueUrl],
     concurrency: 1,
     stopGraceMs: 30_000,
     retryDelayMs: 10_000,
@@ -29,6 +30,13 @@ test.each([
   [{ table: 'a b' }, /IDLEFENCE_TABLE.* but is "a b"/],
   [{ queueUrl: 'jobs' }, /--queue-url.*must be the URL/],
   [{ queueUrl: 'arn:aws:sqs:us-east-1:123456789012:jobs' }, /--queue-url.*must be the URL/],
+  [{ queueUrl: [] }, /--queue-url.*must name a queue/],
+  [{ queueUrl: `${required.queueUrl},` }, /--queue-url.*must be the URL/],
+  [{ queueUrl: [required.queueUrl, 'https://sqs.invalid/0/jobs.fifo'] }, /--queue-url.*name twice/],
+  [{ queueUrl: Array.from({ length: 11 }, (_, index) => `https://sqs.invalid/0/q${index}`) }, /10 queues at most/],
+  [{ queueWeights: [3, 1] }, /--queue-weights.*one weight for each queue, but has 2 for 1/],
+  [{ queueWeights: '0' }, /--queue-weights.*from 1 to 1000/],
+  [{ queueWeights: '3:1' }, /--queue-weights.*such as 3,1/],
   [{ concurrency: 0 }, /--concurrency.*from 1 to 1000/],
   [{ concurrency: 1.5 }, /--concurrency/],
   [{ concurrency: '4x' }, /--concurrency/],

@@ -5,6 +5,7 @@ import { JOBS_TO_SHOW_BROKEN } from './excuses.ts';
 import type { FaultyFleet } from './faulty-fleet.ts';
 import type { Breach } from './names.ts';
 import type { ReconcilerFunction } from './reconciler-function.ts';
+import type { Worker } from './worker.ts';
 
 interface Waste {
   readonly breach: Breach;
@@ -28,6 +29,8 @@ const DOUBTS = ['silent', 'unknown', 'orphaned'] as const;
 
 function* wasteIn({ services: { world }, group, machines }: FaultyFleet, longestJobMs: number): Iterable<Waste> {
   const kept = { breach: 'kept-unseen', allowedMs: UNSEEN_MS } as const;
+  const showsBroken = ({ jobs }: Worker): boolean =>
+    Object.keys(world.plan.queues).some((queue) => jobs.failuresOf(queue).failedInARow.size >= JOBS_TO_SHOW_BROKEN);
   let idle = 0;
   for (const { instance, jobs, workers, broken } of machines.values()) {
     const { id, state } = instance;
@@ -35,7 +38,7 @@ function* wasteIn({ services: { world }, group, machines }: FaultyFleet, longest
       const what = `${id} has run a job for longer than the longest`;
       yield { breach: 'overlong-unseen', what, shownBy: ['oldestJob', 'orphaned'], allowedMs: UNSEEN_MS };
     }
-    if (broken && workers.some((worker) => worker.jobs.failedInARow.size >= JOBS_TO_SHOW_BROKEN)) {
+    if (broken && workers.some(showsBroken)) {
       yield { breach: 'broken-unseen', what: `${id} fails every job`, shownBy: ['failing'], allowedMs: UNSEEN_MS };
     }
     if (jobs.length > 0) continue;

@@ -4,6 +4,7 @@ import { whyAborted, whyRunAgain } from './excuses.ts';
 
 const now = 13 * HOUR;
 const receiptWith = (more, process) => ({
+  job: { queue: 'jobs' },
   runs: [{ outcome: 'running' }],
   receiver: { process: { pauses: [], ...process } },
   receivedAt: HOUR,
@@ -17,9 +18,9 @@ describe('an abort is excused only if its cause is true', () => {
   const excuse = (why, { plan, ...facts }) =>
     whyAborted(
       { why, receipt: receiptWith(), now, startedAt: now - MINUTE, ...facts },
-      { worker: {}, queue: {}, ...plan },
+      { worker: {}, queues: { jobs: {} }, ...plan },
     );
-  const fifo = { queue: { fifo: true } };
+  const fifo = { queues: { jobs: { fifo: true } } };
 
   test.each([
     ['stopped', { toldToAbort: true }, { spotInMs: 0 }],

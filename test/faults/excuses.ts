@@ -2,7 +2,7 @@
 // what the simulation itself did, and never on what the worker says.
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import type { Excuse } from './names.ts';
-import type { Plan } from './plan.ts';
+import { type Plan, queueOf } from './plan.ts';
 import { hasLostItsWorker, isHindered, isTroubled, lastOutcome, type Receipt } from './receipt.ts';
 
 /** A job is aborted this long before Spot takes its instance. */
@@ -27,9 +27,10 @@ export interface Abort {
 }
 
 /** Returns the excuse for an abort, if the cause that the worker gave is true. */
-export function whyAborted(abort: Abort, { worker, queue }: Plan): Excuse<'kills'> | undefined {
+export function whyAborted(abort: Abort, plan: Plan): Excuse<'kills'> | undefined {
   const { why, receipt, now, startedAt, toldToAbort, hasRival, spotInMs = Number.POSITIVE_INFINITY } = abort;
-  const { jobTimeoutMs = Number.POSITIVE_INFINITY } = worker;
+  const { jobTimeoutMs = Number.POSITIVE_INFINITY } = plan.worker;
+  const queue = queueOf(plan, receipt.job);
   if (why === 'stopped' && toldToAbort) return 'aborted-on-request';
   if (why === 'interrupted' && spotInMs <= SPOT_MARGIN_MS) return 'aborted-for-spot';
   if (why === 'timeout' && now - startedAt >= jobTimeoutMs) return 'aborted-at-its-timeout';
@@ -54,18 +55,18 @@ export function whyRunAgain(receipt: Receipt): Excuse<'reruns'>[] {
 }
 
 /** @param last the receive that was the job's last attempt */
-export function whyDeadLettered(last: Receipt, { queue, jobsRunAs }: Plan): Excuse<'deadLetters'> | undefined {
+export function whyDeadLettered(last: Receipt, plan: Plan): Excuse<'deadLetters'> | undefined {
   const outcome = lastOutcome(last);
   if (!last.heard) return 'dead-letter-never-heard';
   if (last.copies > 0 && !last.continued) return 'dead-letter-with-a-copy';
   if (outcome === 'failed' || (outcome === 'succeeded' && isHindered(last))) return 'dead-letter-after-its-run';
-  const noCopyPossible = queue.fifo || isTroubled(last);
+  const noCopyPossible = queueOf(plan, last.job).fifo || isTroubled(last);
   if (outcome === 'broken' && last.returnedWith) {
     const { failedInARow, inOneGroup, lookedBad, draining } = last.returnedWith;
     if (lookedBad) return 'dead-letter-on-a-host-that-broke-again';
     if (failedInARow < JOBS_TO_SHOW_BROKEN) return 'dead-letter-before-a-host-showed-broken';
     // A command's exit status shows that the host is at fault.
-    if (inOneGroup && jobsRunAs !== 'commands') return 'dead-letter-in-the-only-fifo-group';
+    if (inOneGroup && plan.jobsRunAs !== 'commands') return 'dead-letter-in-the-only-fifo-group';
     if (draining && noCopyPossible) return 'dead-letter-as-a-broken-host-drains';
   }
   if (last.handedBack) return last.handedBack === 'leaving' && noCopyPossible ? 'dead-letter-in-a-drain' : undefined;

@@ -17,6 +17,13 @@ export interface RunningJob {
   readonly run: Run;
 }
 
+/** What has gone wrong with one queue's jobs since the last of them succeeded. */
+interface Failures {
+  readonly failed: Set<string>;
+  /** The body and FIFO group of each job that has failed for the host's fault since that success, and not before it. */
+  readonly failedInARow: Map<string, string | undefined>;
+}
+
 const FAILED = new Error('The job failed.');
 const EXITED_127 = new ProgramMissing('The command exited with 127.');
 /** A script that finds a program missing exits at once. */
@@ -42,12 +49,10 @@ const RUN_AFTER: Partial<Record<Excuse, Run['outcome']>> = {
 /** The jobs of one worker: the handler that it is given, and the check of each abort. */
 export class Jobs {
   readonly running = new Set<RunningJob>();
-  /** The body and FIFO group of each job that has failed for the host's fault since the last success, and not before it. */
-  readonly failedInARow = new Map<string, string | undefined>();
   /** The bodies of jobs that failed here before another succeeded, and so look like bad messages to the worker. */
   readonly lookBad = new Set<string>();
   toldToAbort = false;
-  readonly #failed = new Set<string>();
+  readonly #failures = new Map<string, Failures>();
   readonly #services: TrialServices;
   readonly #machine: FaultyMachine;
   readonly #worker: Process;
@@ -56,6 +61,12 @@ export class Jobs {
     this.#services = services;
     this.#machine = machine;
     this.#worker = worker;
+  }
+
+  failuresOf(queue: string): Failures {
+    const failures = this.#failures.get(queue) ?? { failed: new Set(), failedInARow: new Map() };
+    this.#failures.set(queue, failures);
+    return failures;
   }
 
   async handle(job: Job, { signal, draining, handOver }: JobContext): Promise<void> {
@@ -73,6 +84,8 @@ export class Jobs {
     const run = messageChecker.starting(receipt);
     const running = { process, startedAt: world.now, receipt, run };
     this.running.add(running);
+    if (this.running.size > plan.worker.concurrency)
+      world.violate('over-concurrency', `${this.#worker.name} has no slot.`);
     const onAbort = (): void => this.#aborted(running, (signal.reason as Partial<JobAborted>).why);
     signal.addEventListener('abort', onAbort);
 
@@ -89,10 +102,10 @@ export class Jobs {
     run.endedAt = world.now;
     if (!signal.aborted) run.outcome = handsOver ? 'stopped' : broken ? 'broken' : fails ? 'failed' : 'succeeded';
     note?.(`${this.#worker.name} ends ${receiveKey(receipt.job)}: ${signal.aborted ? 'aborted' : run.outcome}`);
-    if (fails) this.#failed.add(job.body);
-    if (run.outcome === 'broken' && !isBad(job) && !this.lookBad.has(job.body))
-      this.failedInARow.set(job.body, job.groupId);
-    if (run.outcome === 'succeeded') this.#succeeded(lengthMs);
+    const { failed, failedInARow } = this.failuresOf(job.queue);
+    if (fails) failed.add(job.body);
+    if (run.outcome === 'broken' && !isBad(job) && !this.lookBad.has(job.body)) failedInARow.set(job.body, job.groupId);
+    if (run.outcome === 'succeeded') this.#succeeded(job, lengthMs);
     if (handsOver) handOver();
     if (fails) throw broken && plan.jobsRunAs === 'commands' ? EXITED_127 : FAILED;
   }
@@ -114,12 +127,13 @@ export class Jobs {
     if (this.running.delete(job)) this.#services.terminationChecker.truth(this.#machine.instance.id).jobs -= 1;
   }
 
-  #succeeded(lengthMs: number): void {
+  #succeeded({ queue }: Job, lengthMs: number): void {
+    const { failed, failedInARow } = this.failuresOf(queue);
     const [length] = LENGTHS.find(([, leastMs]) => lengthMs > leastMs) ?? [];
     if (length) this.#services.world.count(length);
-    for (const body of this.#failed) this.lookBad.add(body);
-    this.#failed.clear();
-    this.failedInARow.clear();
+    for (const body of failed) this.lookBad.add(body);
+    failed.clear();
+    failedInARow.clear();
   }
 
   #aborted({ startedAt, receipt, run }: RunningJob, why: unknown): void {

@@ -34,7 +34,8 @@ function breakDown(fleet: FaultyFleet, fault: Fault<'breakdown'>): void {
   // Each further failed installation gets four times as long to boot, which soon outlasts a trial.
   const isRepeat = fault === 'worker-not-installed' && world.counts.has(fault);
   // With no dead-letter queue, a bad message goes round for ever.
-  if (!machine || !reconciler || isRepeat || (fault === 'bad-messages' && plan.queue.maxReceives === undefined)) return;
+  const isEndless = Object.values(plan.queues).some(({ maxReceives }) => maxReceives === undefined);
+  if (!machine || !reconciler || isRepeat || (fault === 'bad-messages' && isEndless)) return;
   const replaceBusy = (): void => busy && group.terminate(busy.instance.id, 'unhealthy');
   const breakdowns: Record<Fault<'breakdown'>, () => void> = {
     'worker-dies': () => machine.die(),

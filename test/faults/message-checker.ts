@@ -2,8 +2,10 @@
 // between the workers and the queue.
 import type { Job, Message, Queue } from '../../lib/core/ports.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
+import type { QueueDepth } from '../../lib/fleet/queues.ts';
 import { MemoryQueue } from '../../lib/sim/memory-queue.ts';
 import { whyDeadLettered, whyRunAgain } from './excuses.ts';
+import { queueOf } from './plan.ts';
 import { lastOutcome, type Receipt, type Receiver, type Run, receiveKey } from './receipt.ts';
 import type { World } from './world.ts';
 
@@ -13,7 +15,7 @@ export const isBad = ({ body }: Job): boolean => body.endsWith(' bad');
 const hasSucceeded = ({ runs }: Receipt): boolean => runs.some(({ outcome }) => outcome === 'succeeded');
 
 export class MessageChecker {
-  readonly queue: MemoryQueue;
+  readonly #queues: ReadonlyMap<string, MemoryQueue>;
   readonly #world: World;
   readonly #receipts = new Map<string, Receipt>();
   readonly #byAttributes = new WeakMap<Job['attributes'], Receipt>();
@@ -22,16 +24,33 @@ export class MessageChecker {
 
   constructor(world: World) {
     this.#world = world;
-    this.queue = new MemoryQueue(world, world.plan.queue);
+    const named = Object.entries(world.plan.queues);
+    this.#queues = new Map(named.map(([name, facts]) => [name, new MemoryQueue(world, facts, name)]));
   }
 
-  /** The body starts with the job's length. */
-  send(lengthMs: number, { bad = false } = {}): void {
+  /** How many messages all the queues have, or how many of those are visible. */
+  total(figure: 'size' | 'visible'): number {
+    return [...this.#queues.values()].reduce((count, queue) => count + queue[figure], 0);
+  }
+
+  depthOf(name: string): QueueDepth {
+    return this.#queue(name).depth;
+  }
+
+  #queue(name: string): MemoryQueue {
+    return this.#queues.get(name) as MemoryQueue;
+  }
+
+  /** The body starts with the job's length. By default the message goes to any one of the queues. */
+  send(lengthMs: number, { bad = false, to }: { bad?: boolean; to?: string } = {}): void {
+    const { dice, plan } = this.#world;
+    const names = Object.keys(plan.queues);
+    const queue = to ?? ((names.length > 1 ? dice.pick(names) : names[0]) as string);
     const serial = this.#histories.size + 1;
     const body = `${Math.ceil(lengthMs)} #${serial}${bad ? ' bad' : ''}`;
-    this.#world.note?.(`"${body}" is sent`);
+    this.#world.note?.(`"${body}" is sent to ${queue}`);
     this.#histories.set(body, []);
-    this.queue.send({ body, groupId: this.#world.plan.queue.fifo ? String(serial % 50) : undefined });
+    this.#queue(queue).send({ body, groupId: queueOf(plan, { queue }).fifo ? String(serial % 50) : undefined });
   }
 
   /** A handler sees a copy under its original's id, so a receive is known by its own `attributes` object. */
@@ -49,7 +68,7 @@ export class MessageChecker {
    */
   starting(receipt: Receipt): Run {
     const world = this.#world;
-    const { fifo, maxReceives } = world.plan.queue;
+    const { fifo, maxReceives } = queueOf(world.plan, receipt.job);
     const { job, hiddenUntil, continued } = receipt;
     const lateMs = world.now - hiddenUntil;
     if (lateMs > 0 && !continued && (fifo || job.attempt !== maxReceives)) {
@@ -69,8 +88,8 @@ export class MessageChecker {
   }
 
   /** Returns the queue as one worker's calls reach it, with each call recorded. */
-  queueFor(receiver: Receiver): Queue {
-    const { queue } = this;
+  queueFor(receiver: Receiver, name: string): Queue {
+    const queue = this.#queue(name);
     return {
       describe: () => queue.describe(),
       receive: async (request) => {
@@ -79,7 +98,7 @@ export class MessageChecker {
       },
       hide: async (message, forMs) => {
         const receipt = this.findReceipt(message.job);
-        const isRenewal = forMs >= this.#world.plan.queue.visibilityMs;
+        const isRenewal = forMs >= queueOf(this.#world.plan, { queue: name }).visibilityMs;
         if (receipt && isRenewal && this.#misleads(receipt)) return 'lost';
         const result = await queue.hide(message, forMs);
         if (receipt && result === 'lost') receipt.over = true;
@@ -110,11 +129,11 @@ export class MessageChecker {
     };
   }
 
-  /** Call this once the queue is empty. Every job must have succeeded, or have been dead-lettered with an excuse. */
+  /** Call this once the queues are empty. Every job must have succeeded, or have been dead-lettered with an excuse. */
   close(): void {
     const world = this.#world;
     const givenUp = new Set<string>();
-    for (const job of this.queue.deadLetters) {
+    for (const job of [...this.#queues.values()].flatMap(({ deadLetters }) => deadLetters)) {
       const last = this.#findLastAttempt(job);
       const outcome = lastOutcome(last);
       const hasFailed = outcome === 'failed' || outcome === 'broken';
@@ -161,16 +180,16 @@ export class MessageChecker {
     this.#byAttributes.set(job.attributes, receipt);
     this.#histories.get(job.body)?.push(receipt);
     note?.(`${receiver.process.name} is sent ${receiveKey(job)} "${job.body}"`);
-    const fault = plan.queue.fifo ? undefined : this.#world.draw('delivery');
+    const fault = queueOf(plan, job).fifo ? undefined : this.#world.draw('delivery');
     const deliverAgain = (): void => {
       if (!this.#world.faultsOn) return;
       note?.(`${receiveKey(job)} is ${fault}`);
       if (fault === 'delivered-after-delete') {
         receipt.duplicates += 1;
-        void this.queue.resend(message, 0);
+        void this.#queue(job.queue).resend(message, 0);
       } else {
         receipt.troubledAt = this.#world.now;
-        void this.queue.hide(message, 0);
+        void this.#queue(job.queue).hide(message, 0);
       }
     };
     if (fault) clock.after(dice.scale(1, MINUTE), deliverAgain);

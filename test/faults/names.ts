@@ -74,6 +74,7 @@ export const PATHS = [
   'cordon-lifted',
   'handing-back',
   'sent-anew',
+  'no-free-slot',
   'job-skipped',
   'awaiting-target-state',
   'hold-cleared',
@@ -150,6 +151,7 @@ export type Breach =
   | 'started-unprotected'
   | 'started-unpublished'
   | 'started-visible'
+  | 'over-concurrency'
   | 'aborted-in-error'
   | 'expired-while-busy'
   | 'answer-overdue'

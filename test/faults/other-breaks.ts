@@ -34,6 +34,20 @@ export const OTHER_BREAKS = [
     broken: 'isOurs && capacity.doubtedUntil === undefined ? capacity.own :',
   },
   {
+    name: 'give-back-surplus',
+    breach: 'dead-lettered',
+    file: 'lib/worker/queue/surplus.ts',
+    kept: 'delivery.replace(0, delivery.noteFor())',
+    broken: 'delivery.giveBack(0)',
+  },
+  {
+    name: 'run-surplus',
+    breach: 'over-concurrency',
+    file: 'lib/worker/queue/reader.ts',
+    kept: 'hasSlot ? run : runIfPlaced',
+    broken: 'run',
+  },
+  {
     name: 'never-lapse',
     breach: 'never-settled',
     file: 'lib/fence/lease.ts',

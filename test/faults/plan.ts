@@ -1,11 +1,12 @@
 // A plan is the fleet, the workload and the faults that one seed draws.
-import type { QueueFacts } from '../../lib/core/ports.ts';
+import type { Job, QueueFacts } from '../../lib/core/ports.ts';
 import type { WorkerSettings } from '../../lib/core/settings.ts';
 import { HOUR, MINUTE, SECOND, SHORTEST_HOOK_TIMEOUT_MS } from '../../lib/core/timing.ts';
 import { type PolicySettings, readPolicySettings } from '../../lib/policy/settings.ts';
 import type { GroupOptions, HookOptions } from '../../lib/sim/auto-scaling.ts';
+import { seededRandom } from '../../lib/sim/virtual-time.ts';
 import { simulatedSettings } from '../../lib/sim/worker.ts';
-import type { Dice } from './dice.ts';
+import { Dice } from './dice.ts';
 import { FAULTS, type Fault, type Occasion } from './names.ts';
 
 export interface Plan {
@@ -27,7 +28,8 @@ export interface Plan {
   readonly workersEach: number;
   /** A command outlives its worker. A worker in a container cannot see another's processes. */
   readonly jobsRunAs: 'handlers' | 'commands' | 'handlers-in-containers';
-  readonly queue: QueueFacts;
+  /** By name, in the workers' order. */
+  readonly queues: Readonly<Record<string, QueueFacts>>;
   readonly jobMs: number;
   /** The work that arrives, as a share of what the fleet can do. */
   readonly load: number;
@@ -114,6 +116,33 @@ function drawPolicy(dice: Dice, safeguards: SafeguardsName, peak: number): Polic
   return readPolicySettings(safeguards === 'defaults' ? {} : options);
 }
 
+function drawQueue(dice: Dice, fifo: boolean): QueueFacts {
+  return {
+    fifo,
+    // The visibility timeout is longer than any hand-back's delay, which is how `MessageChecker` tells a renewal from
+    // a hand-back.
+    visibilityMs: dice.pick([30 * SECOND, MINUTE]),
+    retentionMs: 14 * 24 * 60 * MINUTE,
+    maxReceives: fifo ? 5 : dice.pick([undefined, 1, 2, 3, 5]),
+  };
+}
+
+/**
+ * Gives about a quarter of the plans two or three queues. It has dice of its own, so that the other plans, and the
+ * seeds that the tests replay, stay as they are.
+ */
+function withMoreQueues(plan: Plan): Plan {
+  const dice = new Dice(seededRandom(Math.round(plan.jobMs * 1000)));
+  if (!dice.chance(0.25)) return plan;
+  const more = ['bulk', 'spare'].slice(0, dice.between(1, 2)).map((name) => [name, drawQueue(dice, dice.chance(0.25))]);
+  const queues = { ...plan.queues, ...Object.fromEntries(more) };
+  const queueUrl = Object.keys(queues).map((name) => `https://sqs.invalid/0/${name}`);
+  const queueWeights = dice.chance(0.5) ? queueUrl.map(() => dice.between(1, 4)) : undefined;
+  return { ...plan, queues, worker: { ...plan.worker, queueUrl, queueWeights } };
+}
+
+export const queueOf = ({ queues }: Plan, { queue }: Pick<Job, 'queue'>): QueueFacts => queues[queue] as QueueFacts;
+
 export function drawPlan(dice: Dice): Plan {
   // The policy reads a list of up to 100 instances whole, and uses the index only beyond that.
   const peak = dice.chance(0.06)
@@ -125,7 +154,7 @@ export function drawPlan(dice: Dice): Plan {
   const safeguards = dice.pick(SAFEGUARDS_BY_CHANCE);
   const { policy, hook, protection = false }: Safeguards = SAFEGUARDS[safeguards];
   const fifo = dice.chance(0.15);
-  const plan: Plan = {
+  const plan = withMoreQueues({
     safeguards,
     group: {
       zones: ZONES.slice(0, dice.between(1, 3)),
@@ -152,18 +181,11 @@ export function drawPlan(dice: Dice): Plan {
     }),
     workersEach: dice.chance(0.2) ? 2 : 1,
     jobsRunAs: dice.pick(['handlers', 'handlers', 'commands', 'commands', 'handlers-in-containers']),
-    queue: {
-      fifo,
-      // The visibility timeout is longer than any hand-back's delay, which is how `MessageChecker` tells a renewal from
-      // a hand-back.
-      visibilityMs: dice.pick([30 * SECOND, MINUTE]),
-      retentionMs: 14 * 24 * 60 * MINUTE,
-      maxReceives: fifo ? 5 : dice.pick([undefined, 1, 2, 3, 5]),
-    },
+    queues: { jobs: drawQueue(dice, fifo) },
     jobMs,
     load: dice.chance(0.15) ? dice.scale(0.4, 1.3) : dice.scale(0.02, 0.4),
     faults: drawFaults(dice),
-  };
+  });
   if (safeguards === 'policy alone') return plan;
   const hasLongRun = hook !== SHORT_HOOK && plan.worker.jobTimeoutMs === undefined;
   return {

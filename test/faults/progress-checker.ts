@@ -17,7 +17,7 @@ function unsettled(
   const between = instances.find(({ state }) => state !== 'InService');
   if (between) return `${between.id} is in ${between.state}.`;
   if (instances.length !== desiredCapacity) return `The group has ${instances.length} of ${desiredCapacity} instances.`;
-  if (messageChecker.queue.size > 0) return `${messageChecker.queue.size} messages are left.`;
+  if (messageChecker.total('size') > 0) return `${messageChecker.total('size')} messages are left.`;
   const busy = [...machines.values()].find(({ jobs }) => jobs.length > 0);
   if (busy) return `${busy.instance.id} runs a job.`;
 
@@ -57,9 +57,10 @@ export async function settle(
       machine.reboot();
     }
     // Only a success tells a worker that the fault is in the messages, so good ones go on arriving among the bad.
-    if (world.counts.has('bad-messages') && messageChecker.queue.size > 0 && world.now - fedAt >= 3 * MINUTE) {
+    if (world.counts.has('bad-messages') && messageChecker.total('size') > 0 && world.now - fedAt >= 3 * MINUTE) {
       fedAt = world.now;
-      for (const _ of fleet.machines) messageChecker.send(SECOND);
+      for (const to of Object.keys(world.plan.queues))
+        for (const _ of fleet.machines) messageChecker.send(SECOND, { to });
     }
     await time.advance(waitedMs < 5 * MINUTE ? 5 * SECOND : MINUTE);
   }

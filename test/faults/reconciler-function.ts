@@ -1,5 +1,7 @@
+import { queueNameIn } from '../../lib/core/names.ts';
 import { readSetting } from '../../lib/core/settings.ts';
 import type { AutoScaling } from '../../lib/fleet/auto-scaling.ts';
+import type { QueueDepth } from '../../lib/fleet/queues.ts';
 import type { AutoScalingGroup, Instance } from '../../lib/sim/auto-scaling.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
 import { wired } from '../../lib/sim/wire.ts';
@@ -57,7 +59,8 @@ export class ReconcilerFunction extends SimulatedReconciler {
       return fault ? DELIVERIES[fault] : 1;
     };
     const time = { clock: process.clock, random: world.random };
-    super({ group, store, time, queue: messageChecker.queue }, { ...options, deliveries });
+    const depth = async (url: string): Promise<QueueDepth> => messageChecker.depthOf(queueNameIn(url));
+    super({ group, store, time }, { ...options, deliveries, depth, queueUrls: world.plan.worker.queueUrl });
     this.process = process;
     this.longestJobMs = readSetting('longestJob', options.longestJob, {});
     this.alarms = new Alarms(world, this.longestJobMs);

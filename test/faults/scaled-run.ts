@@ -29,7 +29,7 @@ async function checkWaking(fleet: FaultyFleet, time: VirtualTime): Promise<void>
 function watchSize({ services: { world, messageChecker }, group }: FaultyFleet): void {
   let mostMessages = 0;
   function check(): void {
-    mostMessages = Math.max(mostMessages, messageChecker.queue.size);
+    mostMessages = Math.max(mostMessages, messageChecker.total('size'));
     const allowed = RUNAWAY.times * Math.ceil(mostMessages / world.plan.worker.concurrency) + RUNAWAY.plus;
     if (group.desiredCapacity <= allowed) world.clock.after(5 * SECOND, check);
     else world.violate('ran-away', `${group.desiredCapacity} instances are desired for ${mostMessages} messages.`);

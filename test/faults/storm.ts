@@ -13,7 +13,7 @@ const MAX_ARRIVALS = 500;
 
 function send({ world: { dice, plan, faultsOn }, messageChecker }: TrialServices): void {
   // A longer backlog would only take longer to clear.
-  if (faultsOn && messageChecker.queue.visible < 5) messageChecker.send(plan.jobMs * dice.scale(0.2, 2));
+  if (faultsOn && messageChecker.total('visible') < 5) messageChecker.send(plan.jobMs * dice.scale(0.2, 2));
 }
 
 /**

@@ -1,5 +1,5 @@
 import { messageOf, SettingError } from '../../lib/core/errors.ts';
-import { instanceArn } from '../../lib/core/names.ts';
+import { instanceArn, queueNameIn } from '../../lib/core/names.ts';
 import type { LogEntry, Message, Queue } from '../../lib/core/ports.ts';
 import { MINUTE, SECOND, silenceMsFor } from '../../lib/core/timing.ts';
 import type { Host, Store } from '../../lib/fence/ports.ts';
@@ -9,6 +9,7 @@ import { wired } from '../../lib/sim/wire.ts';
 import { type SimulatedWorker, simulatedIdentity, startSimulatedWorker } from '../../lib/sim/worker.ts';
 import type { FaultyMachine } from './faulty-machine.ts';
 import { Jobs } from './jobs.ts';
+import { queueOf } from './plan.ts';
 import { Process } from './process.ts';
 import { lastOutcome, type Receipt, type Receiver } from './receipt.ts';
 import type { InstanceTruth } from './termination-checker.ts';
@@ -57,7 +58,7 @@ export class Worker implements Receiver {
       clock: this.process.clock,
       random: world.random,
       store: this.#store(),
-      queue: this.#queue(),
+      queueAt: (url: string) => this.#queue(queueNameIn(url)),
       metadata: wired(metadata, network.wire(this.process, 'metadata', id)),
       host: {
         isParentHold: () => false,
@@ -124,22 +125,24 @@ export class Worker implements Receiver {
     });
   }
 
-  #queue(): Queue {
+  #queue(name: string): Queue {
     const { world, network, messageChecker } = this.#services;
     const mark = (message: Message | undefined, marks: Partial<Receipt>): unknown =>
       message?.job && Object.assign(messageChecker.findReceipt(message.job) ?? {}, marks);
     const wire = network.wire(this.process, 'SQS', this.#machine.instance.id, ([message]) =>
       mark(message as Message | undefined, { troubledAt: world.now }),
     );
-    const far = wired(messageChecker.queueFor(this), wire);
+    const far = wired(messageChecker.queueFor(this, name), wire);
+    const { fifo, visibilityMs } = queueOf(world.plan, { queue: name });
+    const { failedInARow } = this.jobs.failuresOf(name);
     return {
       describe: far.describe,
       hide: (message, forMs) => {
         const receipt = messageChecker.findReceipt(message.job);
-        if (receipt && forMs < world.plan.queue.visibilityMs) {
+        if (receipt && forMs < visibilityMs) {
           receipt.returnedWith ??= {
-            failedInARow: this.jobs.failedInARow.size,
-            inOneGroup: world.plan.queue.fifo && new Set(this.jobs.failedInARow.values()).size === 1,
+            failedInARow: failedInARow.size,
+            inOneGroup: fifo && new Set(failedInARow.values()).size === 1,
             lookedBad: this.jobs.lookBad.has(message.job.body),
             draining: this.leaving || this.#cordoned || this.#machine.instance.targetState !== 'InService',
           };

@@ -41,9 +41,9 @@ async function scene(servers, { fifo = false, maxReceives, whenDone = onTestFini
   const store = retrying(dynamoStore({ table, timeoutMs: 30_000, client }));
 
   const sqs = new SQS({ endpoint: servers.sqs.url, useQueueUrlAsEndpoint: false });
-  async function createQueue(attributes) {
-    const Attributes = { ...attributes, ...(fifo && { FifoQueue: 'true', ContentBasedDeduplication: 'true' }) };
-    return (await sqs.createQueue({ QueueName: `jobs-${randomUUID()}${fifo ? '.fifo' : ''}`, Attributes })).QueueUrl;
+  async function createQueue(attributes, isFifo = fifo) {
+    const Attributes = { ...attributes, ...(isFifo && { FifoQueue: 'true', ContentBasedDeduplication: 'true' }) };
+    return (await sqs.createQueue({ QueueName: `jobs-${randomUUID()}${isFifo ? '.fifo' : ''}`, Attributes })).QueueUrl;
   }
   const attributesOf = async (QueueUrl) =>
     (await sqs.getQueueAttributes({ QueueUrl, AttributeNames: ['All'] })).Attributes;
@@ -65,6 +65,7 @@ async function scene(servers, { fifo = false, maxReceives, whenDone = onTestFini
     store,
     sqs,
     queueUrl,
+    createQueue,
     proxies,
     environment,
     whenDone,

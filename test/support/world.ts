@@ -1,6 +1,7 @@
 // The shipped policy and worker, in virtual time, on services that a test can tamper with.
 import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
+import { queueNameIn } from '../../lib/core/names.ts';
 import { answerEvent } from '../../lib/policy/call.ts';
 import { readPolicySettings } from '../../lib/policy/settings.ts';
 import { SIMULATED_HOST } from '../../lib/sim/fakes.ts';
@@ -28,11 +29,14 @@ function tapped(service, methods, clock) {
   return tap;
 }
 
-export function world({ seed = 1, queue: facts, policy = {} } = {}) {
+export function world({ seed = 1, queue: facts, moreQueues = {}, policy = {} } = {}) {
   const time = virtualTime(seed);
   const { clock, advance } = time;
   const table = new MemoryStore();
   const queue = new MemoryQueue(time, facts);
+  /** All queues by name. `moreQueues` has the facts of those that come after `jobs`. */
+  const queues = { jobs: queue };
+  for (const [name, own] of Object.entries(moreQueues)) queues[name] = new MemoryQueue(time, own, name);
   const tapStore = () => tapped(table, ['get', 'swap', 'remove', 'list'], clock);
   const policyStore = tapStore();
   /** Every start of a job: { body, attempt, instance, startedAt, endedAt, signal }. */
@@ -64,10 +68,13 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
     id,
     { handle, host, cleanUp, onTerminate, protection, checkLeftovers, clock: ownClock = clock, place, ...options } = {},
   ) {
+    const tapQueue = (one) => tapped(one, ['describe', 'receive', 'hide', 'delete', 'resend'], clock);
+    const taps = Object.fromEntries(Object.entries(queues).map(([name, one]) => [name, tapQueue(one)]));
     const worker = {
       id,
       store: tapStore(),
-      sqs: tapped(queue, ['describe', 'receive', 'hide', 'delete', 'resend'], clock),
+      sqs: taps.jobs,
+      taps,
       targetState: async () => 'InService',
       spot: {},
       logs: [],
@@ -79,7 +86,7 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
       random: time.random,
       ...(protection ? { protection, checkLeftovers: checkLeftovers ?? (async () => {}) } : { store: worker.store }),
       onTerminate,
-      queue: worker.sqs,
+      queueAt: (url) => taps[queueNameIn(url)],
       metadata: { targetState: () => worker.targetState(), spot: async () => worker.spot },
       host: {
         ...SIMULATED_HOST,
@@ -98,7 +105,8 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
         run.endedAt = clock.monotonic();
       }
     }
-    const settings = simulatedSettings(options);
+    const queueUrl = Object.keys(queues).map((name) => `https://sqs.invalid/0/${name}`);
+    const settings = simulatedSettings({ queueUrl, ...options });
     const started = startSimulatedWorker({ services, settings, identity: identityOf(id, place), handle: record });
     const done = started.done.then(() => {
       worker.stopped = true;
@@ -110,6 +118,7 @@ export function world({ seed = 1, queue: facts, policy = {} } = {}) {
     ...time,
     table,
     queue,
+    queues,
     policyStore,
     tapStore,
     runs,

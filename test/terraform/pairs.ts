@@ -77,6 +77,13 @@ export const PAIRS = {
     props: (stack) => ({ queue: queueIn(stack, JOBS), shadow: true, centralProtection: true }),
     variables: { queue_arn: JOBS, shadow: true, central_protection: true },
   },
+  several_queues: {
+    props: (stack) => ({
+      queue: [Queue.fromQueueArn(stack, 'Ordered', ORDERED), queueIn(stack, JOBS, QUEUE_KEY)],
+      scaling: { targetWait: Duration.seconds(30) },
+    }),
+    variables: { queue_arn: [ORDERED, JOBS], queue_kms_key_arn: [QUEUE_KEY], scaling: { target_wait: '30s' } },
+  },
   protection_only: {
     props: () => ({ terminationPolicy: false, terminationHook: false, centralProtection: true, dashboard: false }),
     variables: { termination_policy: false, termination_hook: false, central_protection: true, dashboard: false },

@@ -228,6 +228,7 @@ test.for([
     'values',
     [
       [{ queue_arn: 'https://sqs.us-east-1.amazonaws.com/123456789012/jobs' }, 'Give the ARN of a queue'],
+      [{ queue_arn: [queue_arn, queue_arn] }, 'each with a name of its own'],
       [{ keep: [['oldestInstance']] }, 'A rule is ["labelled", KEY]'],
       [{ keep: [['labelled', 'warm cache']] }, "A label's key starts"],
       [{ prefer: [['oldest']] }, 'one of oldestInstance'],

@@ -40,7 +40,7 @@ resource "terraform_data" "checks" {
     }
 
     precondition {
-      condition     = !local.scaling || var.queue_arn != null
+      condition     = !local.scaling || length(local.queues) > 0
       error_message = "scaling follows the backlog of a queue. Give queue_arn."
     }
 

@@ -96,7 +96,7 @@ data "aws_iam_policy_document" "worker" {
   }
 
   dynamic "statement" {
-    for_each = compact([var.queue_kms_key_arn])
+    for_each = compact(var.queue_kms_key_arn[*])
     content {
       actions   = concat(["kms:Decrypt"], alltrue(local.queues[*].fifo) ? [] : ["kms:GenerateDataKey"])
       resources = [statement.value]

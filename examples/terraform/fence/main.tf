@@ -42,7 +42,7 @@ locals {
   scaling    = var.scaling != null
   hook_name  = "idlefence"
 
-  # A splat makes a list of none or one.
+  # A splat leaves a list as it is, and makes a list of null or of one ARN.
   queues = [
     for arn in var.queue_arn[*] : {
       arn  = arn

@@ -51,10 +51,10 @@ output "table_name" {
 }
 
 output "worker_environment" {
-  description = "The table, the group and the queue, as the variables that a worker reads."
+  description = "The table, the group and the queues, as the variables that a worker reads."
   value = merge(
     { IDLEFENCE_TABLE = local.table_name, IDLEFENCE_GROUP = var.group_name },
-    { for queue in local.queues : "IDLEFENCE_QUEUE_URL" => queue.url },
+    length(local.queues) > 0 ? { IDLEFENCE_QUEUE_URL = join(",", local.queues[*].url) } : {},
   )
 }
 

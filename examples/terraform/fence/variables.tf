@@ -20,19 +20,24 @@ variable "package" {
 }
 
 variable "queue_arn" {
-  description = "The queue that the workers take jobs from. Without one, they are granted their records only."
-  type        = string
+  description = "The queue that the workers take jobs from, or a list with the most urgent first. Without one, they are granted their records only."
+  type        = any
   default     = null
 
   validation {
-    condition     = var.queue_arn == null || can(regex("^arn:[\\w-]+:sqs:[\\w-]+:\\d{12}:[\\w-]{1,80}(\\.fifo)?$", var.queue_arn))
+    condition     = alltrue([for arn in var.queue_arn[*] : can(regex("^arn:[\\w-]+:sqs:[\\w-]+:\\d{12}:[\\w-]{1,80}(\\.fifo)?$", arn))])
     error_message = "Give the ARN of a queue, and not its URL or its name."
+  }
+
+  validation {
+    condition     = length(var.queue_arn[*]) <= 10 && try(length(distinct([for arn in var.queue_arn[*] : split(":", arn)[5]])) == length(var.queue_arn[*]), true)
+    error_message = "Give 10 queues at most, each with a name of its own."
   }
 }
 
 variable "queue_kms_key_arn" {
-  description = "The KMS key of your own that the queue is encrypted with."
-  type        = string
+  description = "The KMS key of your own that the queue is encrypted with, or a list of the queues' keys."
+  type        = any
   default     = null
 }
 

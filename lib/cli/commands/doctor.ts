@@ -2,6 +2,7 @@ import { describeAlarms } from '../../aws/alarms.ts';
 import { describeTable } from '../../aws/create-table.ts';
 import { functions } from '../../aws/functions.ts';
 import { sqsQueue } from '../../aws/sqs-queue.ts';
+import { queueNameIn } from '../../core/names.ts';
 import { readSetting, type SettingName } from '../../core/settings.ts';
 import { envName } from '../../core/spelling.ts';
 import { oneLine } from '../../core/text.ts';
@@ -54,10 +55,10 @@ export async function doctor(options: DoctorOptions): Promise<void> {
     longestJobMs: isGiven('longestJob') ? read('longestJob') : undefined,
     centralProtection: read('centralProtection'),
   };
-  const queue = isGiven('queueUrl') ? sqsQueue(read('queueUrl')) : undefined;
+  const urls = isGiven('queueUrl') ? read('queueUrl') : [];
   const examiner = {
     ...target,
-    queue,
+    queues: new Map(urls.map((url) => [queueNameIn(url), sqsQueue(url)])),
     functions: functions(),
     describeTable: () => describeTable(table),
     describeAlarms: () => describeAlarms(target.group),

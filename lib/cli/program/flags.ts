@@ -1,4 +1,5 @@
 // The flags that several commands share. `--help` loads all of this folder, so it may import only light modules.
+import type { EventEmitter } from 'node:events';
 import { Command, Option } from 'commander';
 import type { SettingName } from '../../core/settings.ts';
 import { SETTINGS, type Setting } from '../../core/settings-table.ts';
@@ -18,7 +19,22 @@ function usualHelp({ help = '', defaultHelp, default: value }: Setting): string 
  * @param help for a command in which the setting has another meaning or default than it has for a worker
  */
 export function setting(name: SettingName, help: string = usualHelp(SETTINGS[name])): Option {
-  return new Option(`${flagOf(name)} <${SETTINGS[name].placeholder}>`, `${help} [${envName(name)}]`);
+  const { placeholder, repeats }: Setting = SETTINGS[name];
+  const option = new Option(`${flagOf(name)} <${placeholder}>`, `${help} [${envName(name)}]`);
+  return repeats ? option.argParser(addToList) : option;
+}
+
+const addToList = (item: string, list: string | undefined): string => (list === undefined ? item : `${list},${item}`);
+
+/** Commander lets a flag's last value replace the earlier ones without a word. This makes that an error. */
+export function refuseRepeatedFlags(subcommand: Command): void {
+  for (const option of subcommand.options.filter(({ parseArg }) => parseArg !== addToList)) {
+    // This listener runs before commander's own, which stores the value.
+    (subcommand as Command & EventEmitter).prependListener(`option:${option.name()}`, () => {
+      if (subcommand.getOptionValueSource(option.attributeName()) !== 'cli') return;
+      subcommand.error(`error: option '${flagOf(option.attributeName())}' is given more than once`);
+    });
+  }
 }
 
 export const tableOption = (): Option => setting('table');

@@ -39,7 +39,7 @@ export function doctorCommand(): Command {
   return withTarget(
     command('doctor', 'check a live set-up, and give the fix for each finding; writes nothing', example),
   )
-    .addOption(setting('queueUrl', 'the SQS queue (default: none is checked)'))
+    .addOption(setting('queueUrl', 'the SQS queue; repeat it for several (default: none is checked)'))
     .addOption(setting('aliasArn', "the alias that the group should ask (default: the group's own)"))
     .addOption(setting('hook', `the termination hook that must be there (default: ${HOOK}, if it is)`))
     .addOption(setting('longestJob', 'the longest that a job takes (default: what the workers report)'))

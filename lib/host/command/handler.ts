@@ -61,6 +61,7 @@ function jobEnvironment(job: Job, runId: string): NodeJS.ProcessEnv {
   return {
     ...process.env,
     IDLEFENCE_JOB_ID: job.id,
+    IDLEFENCE_JOB_QUEUE: job.queue,
     IDLEFENCE_JOB_ATTEMPT: String(job.attempt),
     IDLEFENCE_JOB_SENT_AT: new Date(job.sentAt).toISOString(),
     IDLEFENCE_JOB_GROUP_ID: job.groupId,

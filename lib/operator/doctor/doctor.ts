@@ -3,6 +3,7 @@
 import type { AlarmFacts, Functions, TableFacts } from '../../core/deployment.ts';
 import { messageOf, ServiceError } from '../../core/errors.ts';
 import { findPolicyFunction, type Group } from '../../core/group.ts';
+import { queuesIn } from '../../core/names.ts';
 import type { Queue, QueueFacts } from '../../core/ports.ts';
 import { describeSetting } from '../../core/settings.ts';
 import { UNKNOWN_GRACE_MS } from '../../core/timing.ts';
@@ -35,7 +36,8 @@ import {
 
 export interface Examiner extends Observer {
   readonly functions: Functions;
-  readonly queue?: Pick<Queue, 'describe'>;
+  /** The queues to check, by name. */
+  readonly queues: ReadonlyMap<string, Pick<Queue, 'describe'>>;
   describeTable(): Promise<TableFacts>;
   describeAlarms(): Promise<AlarmFacts[]>;
   /** Whether this is the fleet of `idlefence local`, which has no expiry, no alarms and no dead-letter queue. */
@@ -93,7 +95,7 @@ function longestSeenMs(records: readonly InstanceRecord[], now: number): number 
 }
 
 export async function examine(group: Group, given: Expected, examiner: Examiner): Promise<Report> {
-  const { autoScaling, functions, queue, store, clock } = examiner;
+  const { autoScaling, functions, queues, store, clock } = examiner;
   const { table } = given;
   const arn = findPolicyFunction(group.terminationPolicies) ?? given.aliasArn;
   const reading = readSnapshot(dryRun(examiner), group);
@@ -127,6 +129,11 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
   const noFunction =
     'Deploy it again, or give the group the alias that exists: idlefence attach --replace --alias-arn ALIAS_ARN';
   const withoutFunction = 'there is no function; --alias-arn names one that is not attached yet';
+  // Only a worker of a queue reports slots. The sources of other holds are no queues.
+  const served = records.flatMap(({ holds, slots = {} }) =>
+    Object.entries(holds).flatMap(([holdId, { source }]) => (holdId in slots ? queuesIn(source) : [])),
+  );
+  const unchecked = [...new Set(served)].filter((name) => !queues.has(name));
 
   const checks = await Promise.all([
     check('policy', group.terminationPolicies.join(', '), () => checkPolicy(group, expected)),
@@ -162,9 +169,12 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
       ...(snapshot ? checkRollout(snapshot, clock.now()) : []),
       ...checkRefresh(group, await autoScaling.refreshStartedAt(group.name), longestJobMs),
     ]),
-    queue
-      ? check('queue', 'its dead-letter queue and retention', async () => examineQueue(await queue.describe()))
-      : skipped('queue', 'give --queue-url to check it'),
+    ...[...queues].map(([name, queue]) =>
+      check('queue', `${name}, its dead-letter queue and retention`, async () => examineQueue(await queue.describe())),
+    ),
+    ...(unchecked.length > 0 || queues.size === 0
+      ? [skipped('queue', `give --queue-url to check ${unchecked.join(', ') || 'it'}`)]
+      : []),
     examiner.local
       ? skipped('alarms', 'a local fleet has none')
       : check('alarms', 'whether they notify anyone', examineAlarms),

@@ -76,7 +76,7 @@ export class Attempt {
 
   async #call(job: Job, handle: JobHandler, stats: JobStats): Promise<AttemptEnding> {
     const { signal } = this.#controller;
-    const { report, end } = stats.begin(job.id);
+    const { report, end } = stats.begin(job.id, { queue: job.queue });
     let handedOver = false;
     const handOver = (): void => {
       handedOver = true;

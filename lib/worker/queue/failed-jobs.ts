@@ -6,17 +6,9 @@ import type { WorkerSettings } from '../../core/settings.ts';
 import { HOUR, MINUTE, SECOND } from '../../core/timing.ts';
 import type { WorkerState } from '../work.ts';
 import { type DeliveryServices, isLastAttempt, VISIBILITY_CAP_MS } from './delivery.ts';
+import type { FailureStreak } from './failure-streak.ts';
 import { type JobDelivery, LONGEST_DELAY_MS } from './job-delivery.ts';
-
-/** A message's place among the jobs that may run at once. */
-export interface Slot {
-  /** The job has ended, so the slot can be refilled. */
-  free(): void;
-  /** Waits for a slot for another run, and says whether it got one. */
-  retake(givenUp: () => boolean): Promise<boolean>;
-  /** While `wait` runs, the message does not count as one that the worker is failing to settle. */
-  keepingMessage<Result>(wait: () => Promise<Result>): Promise<Result>;
-}
+import type { Slot } from './slots.ts';
 
 export interface JobFailure {
   /** On the monotonic clock. */
@@ -32,6 +24,7 @@ type FailedJobsSettings = Pick<WorkerSettings, 'retryDelayMs' | 'pollWaitMs'>;
 
 interface FailedJobsParts extends WorkerState {
   readonly facts: QueueFacts;
+  readonly streak: FailureStreak;
   readonly draining: AbortSignal;
 }
 

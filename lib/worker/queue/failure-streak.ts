@@ -15,7 +15,10 @@ function remember<Value>(map: Map<string, Value>, jobId: string, value: Value): 
   if (map.size > MOST_REMEMBERED) map.delete(map.keys().next().value as string);
 }
 
-/** Tells a broken worker from bad jobs. The only evidence for that is whether other jobs succeed on this worker. */
+/**
+ * Tells a broken worker from bad jobs. The only evidence for that is whether other jobs of the same queue succeed on this
+ * worker. Another queue's jobs may need other programs, so each queue has a streak of its own.
+ */
 export class FailureStreak {
   /** When the worker began to fail, on the wall clock. It is absent unless the worker is failing. */
   failingSince: number | undefined;

@@ -7,15 +7,18 @@ import { STALE_AFTER_MS } from '../../fence/hold-keeper.ts';
 import type { WorkerState } from '../work.ts';
 import { Attempt, type AttemptSettings } from './attempt.ts';
 import { type DeliveryServices, isLastAttempt } from './delivery.ts';
-import { FailedJobs, type Slot } from './failed-jobs.ts';
+import { FailedJobs } from './failed-jobs.ts';
+import type { FailureStreak } from './failure-streak.ts';
 import { type JobContext, JobDeclined, type JobHandler, ProgramMissing } from './job.ts';
 import type { JobDelivery } from './job-delivery.ts';
+import type { Slot } from './slots.ts';
 
 export type RunnerSettings = AttemptSettings & Pick<WorkerSettings, 'retryDelayMs' | 'pollWaitMs'>;
 
 export interface RunnerParts extends WorkerState {
   readonly handle: JobHandler;
   readonly facts: QueueFacts;
+  readonly streak: FailureStreak;
   /** Aborted when the worker is to take no new jobs. */
   readonly draining: AbortSignal;
 }

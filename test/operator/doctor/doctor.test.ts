@@ -38,7 +38,7 @@ async function setUp(states = ['idle', 'busy']) {
       examine(await s.described(s.changes), s.expected, {
         ...s.observer,
         functions: functions(),
-        queue: { describe: async () => s.queue },
+        queues: new Map([['jobs', { describe: async () => s.queue }]]),
         describeTable: async () => s.table,
         describeAlarms: s.describeAlarms,
       }),
