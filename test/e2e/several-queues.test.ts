@@ -1,7 +1,9 @@
 import { expect, test } from 'vitest';
 import { queueNameIn } from '../../lib/core/names.ts';
+import { startAutoScaling } from '../support/auto-scaling-server.ts';
 import { EMPTY, useInstance, WAIT } from '../support/instance.ts';
-import { eventually } from '../support/processes.ts';
+import { CLI, eventually } from '../support/processes.ts';
+import { GROUP } from '../support/records.ts';
 
 const onInstance = useInstance();
 const NOTE_RUN = 'echo "$IDLEFENCE_JOB_QUEUE $IDLEFENCE_JOB_ID $IDLEFENCE_JOB_ATTEMPT" >> "$DIR/runs"';
@@ -40,4 +42,63 @@ test.concurrent('a message that arrives after the last slot is taken keeps its i
   ]);
   await eventually(async () => (await s.messages()).hidden === 0);
   expect(await s.messages()).toEqual(EMPTY);
+});
+
+test.concurrent('runWorker takes a list, and a copy has all that its message had', async (context) => {
+  const s = await onInstance(context, { maxReceives: 1 });
+  const urgent = await s.createQueue();
+  const program = `
+    import { existsSync } from 'node:fs';
+    import { setTimeout } from 'node:timers/promises';
+    import { runWorker } from 'idlefence/worker';
+    await runWorker({ queueUrl: process.argv.slice(1), queueWeights: [3, 1], pollWait: '20s', async handle(job) {
+      console.log('job', JSON.stringify(job));
+      while (!existsSync(process.env.DIR + '/go')) await setTimeout(20);
+    } });`;
+  const worker = s.node(['--input-type=module', '--eval', program, urgent, s.queueUrl]);
+  const jobs = () => worker.out.filter((line) => line.startsWith('job ')).map((line) => JSON.parse(line.slice(4)));
+  await eventually(() => s.proxies.sqs.count('ReceiveMessage') >= 2);
+  await s.sqs.sendMessage({ QueueUrl: urgent, MessageBody: 'first' });
+  await eventually(() => jobs().length === 1);
+  const second = await s.send('second', { MessageAttributes: { frame: { DataType: 'Number', StringValue: '7' } } });
+  const sentBy = Date.now();
+  await worker.logged('no-free-slot');
+  s.go();
+  await eventually(() => jobs().length === 2);
+  expect(jobs()).toMatchObject([
+    { queue: queueNameIn(urgent), body: 'first' },
+    { queue: queueNameIn(s.queueUrl), body: 'second', id: second.MessageId, attempt: 1 },
+  ]);
+  expect(jobs()[1].attributes).toEqual({ frame: { type: 'Number', value: '7' } });
+  expect(jobs()[1].sentAt).toBeLessThanOrEqual(sentBy);
+});
+
+test.concurrent('doctor checks each queue and names one that is left out, and explain gives each job its own', async (context) => {
+  const s = await onInstance(context, { maxReceives: 5 });
+  const aws = await startAutoScaling();
+  s.whenDone(() => aws.stop());
+  aws.addGroup(GROUP, [{ id: 'i-1' }]);
+  const bulkUrl = await s.createQueue();
+  const [urgent, bulk] = [s.queueUrl, bulkUrl].map(queueNameIn);
+  const both = ['--queue-url', s.queueUrl, '--queue-url', bulkUrl];
+  const sent = [await s.send('first'), await s.sqs.sendMessage({ QueueUrl: bulkUrl, MessageBody: 'second' })];
+  s.run(WAIT, ...both, '--concurrency', '2');
+  await eventually(async () => (await s.holds())[0]?.outlook?.names?.length === 2);
+  async function ask(...words) {
+    const { closed, out } = s.node([CLI, ...words, '--group', GROUP], { AWS_ENDPOINT_URL_AUTO_SCALING: aws.url });
+    await closed;
+    return out.join('\n');
+  }
+  const queueChecks = async (...flags) =>
+    JSON.parse(await ask('doctor', '--json', ...flags)).checks.filter(({ name }) => name === 'queue');
+
+  const [all, one, explanation] = await Promise.all([queueChecks(...both), queueChecks(), ask('explain', 'i-1')]);
+  const sound = { result: 'ok', subject: expect.stringContaining(urgent) };
+  expect(all).toMatchObject([
+    sound,
+    { subject: expect.stringContaining(bulk), findings: [{ reason: 'no-dead-letter-queue' }] },
+  ]);
+  expect(one).toMatchObject([sound, { result: 'skipped', subject: `give --queue-url to check ${bulk}` }]);
+  expect(explanation).toContain(`${sent[0].MessageId} from ${urgent},`);
+  expect(explanation).toContain(`${sent[1].MessageId} from ${bulk},`);
 });
