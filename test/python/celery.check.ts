@@ -290,6 +290,28 @@ describe.concurrent('Celery', () => {
     expect([s.seen('start'), sent > 1]).toEqual([['a@i-2'], !fifo]);
   });
 
+  test('hands a task back to its SQS queue, though it came through an exchange that only its sender knows', async (context) => {
+    const s = await setUp(context, 'SQS');
+    await s.agent('--heartbeat', '1m');
+    const worker = s.celery();
+    await worker.said(/Taking tasks/);
+    await s.claim();
+    const message = {
+      body: btoa(JSON.stringify([['a'], {}, {}])),
+      'content-type': 'application/json',
+      'content-encoding': 'utf-8',
+      headers: { task: 'tasks.quick', id: 'a' },
+      properties: { body_encoding: 'base64', delivery_info: { exchange: 'media', routing_key: 'celery' } },
+    };
+    await s.sqs.sendMessage({ QueueUrl: s.queueUrl, MessageBody: btoa(JSON.stringify(message)) });
+    await worker.said(/Handed/);
+    expect(s.proxies.sqs.count('SendMessage')).toBe(1);
+    await s.second();
+    await s.happened('end');
+    await s.untilQueueHas(0);
+    expect(s.seen('start')).toEqual(['a@i-2']);
+  });
+
   test.for([
     ['--pool=solo', {}, /cannot fence the solo pool.*Use --pool prefork/],
     ['--pool=threads', {}, /cannot fence the thread pool.*Use --pool prefork/],

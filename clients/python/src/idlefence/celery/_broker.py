@@ -22,6 +22,7 @@ class Broker:
 
     def __init__(self, consumer: Any) -> None:
         self.paused = True
+        self._queues = consumer.app.amqp.queues
         self._tasks = consumer.task_consumer
         self._channel = self._tasks.channel
         self._is_sqs = consumer.connection.transport.driver_type == "sqs"
@@ -74,8 +75,7 @@ class Broker:
         try:
             Producer(self._channel, auto_declare=False).publish(
                 message.body,
-                exchange=message.delivery_info["exchange"],
-                routing_key=message.delivery_info["routing_key"],
+                **self._route_back(message.delivery_info),
                 content_type=message.content_type,
                 content_encoding=message.content_encoding,
                 # kombu has decompressed the body, but has left the header that says it is compressed.
@@ -87,6 +87,15 @@ class Broker:
             log.error("Could not send %s to its queue again: %r", request.humaninfo(), error)
             return False
         return True
+
+    def _route_back(self, delivery: dict[str, Any]) -> dict[str, str]:
+        if not self._is_sqs:
+            return {"exchange": delivery["exchange"], "routing_key": delivery["routing_key"]}
+        # On SQS, each process knows only its own bindings, and kombu drops a message that matches none without a word.
+        # So the copy goes straight to the queue that the task came from, whatever route its sender took.
+        urls = self._channel._queue_cache
+        names = {urls.get(self._channel.canonical_queue_name(name)): name for name in self._queues}
+        return {"exchange": "", "routing_key": names[delivery["sqs_queue"]]}
 
     def _may_poll(self) -> bool:
         if self.paused or not self._can_consume():

@@ -42,7 +42,7 @@ def _check(consumer: Any) -> None:
     if consumer.hub is None:
         raise SystemExit(
             f"idlefence cannot fence a worker on the {consumer.conninfo.transport_cls} broker, for which Celery has "
-            "no event loop. Use SQS, Redis or RabbitMQ, or run the worker under `idlefence hold --service`."
+            "no event loop. Use SQS or Redis, or run the worker under `idlefence hold --service`."
         )
 
 
