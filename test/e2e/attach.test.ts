@@ -140,7 +140,8 @@ describe.concurrent('idlefence attach and detach', () => {
     [['--alias-arn', ALIAS.replace('us-east-1', 'eu-west-1')], {}, /in eu-west-1 .* group is in us-east-1/],
   ])('attach refuses %j %j as wrong input', async ([flags, env, message], context) => {
     const s = await setUp(context);
-    const { status, err } = await s.cli(['attach', '--yes', '--alias-arn', ALIAS, ...flags], env);
+    const alias = flags.includes('--alias-arn') ? [] : ['--alias-arn', ALIAS];
+    const { status, err } = await s.cli(['attach', '--yes', ...alias, ...flags], env);
     expect([status, err, s.writes()]).toEqual([2, expect.stringMatching(message), []]);
     expect(err).not.toMatch(/\n\s+at /);
   });

@@ -128,8 +128,8 @@ function drawQueue(dice: Dice, fifo: boolean): QueueFacts {
 }
 
 /**
- * Gives about a quarter of the plans two or three queues. It has dice of its own, so that the other plans, and the
- * seeds that the tests replay, stay as they are.
+ * Gives about a quarter of the plans two or three queues. It has dice of its own, so that the rest of a plan is the
+ * same with one queue as with several.
  */
 function withMoreQueues(plan: Plan): Plan {
   const dice = new Dice(seededRandom(Math.round(plan.jobMs * 1000)));
@@ -143,7 +143,7 @@ function withMoreQueues(plan: Plan): Plan {
 
 export const queueOf = ({ queues }: Plan, { queue }: Pick<Job, 'queue'>): QueueFacts => queues[queue] as QueueFacts;
 
-export function drawPlan(dice: Dice): Plan {
+export function drawPlan(dice: Dice, oneQueue = false): Plan {
   // The policy reads a list of up to 100 instances whole, and uses the index only beyond that.
   const peak = dice.chance(0.06)
     ? dice.between(105, 140)
@@ -154,7 +154,7 @@ export function drawPlan(dice: Dice): Plan {
   const safeguards = dice.pick(SAFEGUARDS_BY_CHANCE);
   const { policy, hook, protection = false }: Safeguards = SAFEGUARDS[safeguards];
   const fifo = dice.chance(0.15);
-  const plan = withMoreQueues({
+  const drawn: Plan = {
     safeguards,
     group: {
       zones: ZONES.slice(0, dice.between(1, 3)),
@@ -185,7 +185,8 @@ export function drawPlan(dice: Dice): Plan {
     jobMs,
     load: dice.chance(0.15) ? dice.scale(0.4, 1.3) : dice.scale(0.02, 0.4),
     faults: drawFaults(dice),
-  });
+  };
+  const plan = oneQueue ? drawn : withMoreQueues(drawn);
   if (safeguards === 'policy alone') return plan;
   const hasLongRun = hook !== SHORT_HOOK && plan.worker.jobTimeoutMs === undefined;
   return {

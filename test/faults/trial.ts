@@ -23,6 +23,8 @@ export interface TrialOptions {
   readonly trace?: Tracer;
   /** Runs one part alone, which is quicker where a test needs only that. @default all that the seed has */
   readonly only?: 'storm' | 'long-run' | 'roll-out' | 'scaled';
+  /** Leaves out the further queues that the seed would draw. */
+  readonly oneQueue?: boolean;
 }
 
 /** One seed in this many has a run with the scaler, in place of the storm and the long run. */
@@ -42,9 +44,9 @@ function watchAlarms(fleet: FaultyFleet): void {
 }
 
 /** The same seed gives the same trial, to the millisecond. */
-export async function runTrial(seed: number, { trace, only }: TrialOptions = {}): Promise<TrialResult> {
+export async function runTrial(seed: number, { trace, only, oneQueue }: TrialOptions = {}): Promise<TrialResult> {
   const time = virtualTime(seed);
-  const world = new World(time, trace);
+  const world = new World(time, trace, oneQueue);
   const { plan, violations, counts } = world;
   const services = createServices(world);
   const isScaled = only ? only === 'scaled' : seed % SCALED_EVERY === 0 && plan.reconciler !== undefined;

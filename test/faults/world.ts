@@ -40,11 +40,11 @@ export class World implements Runtime {
   settling = false;
   readonly #repairs = new Set<() => void>();
 
-  constructor({ clock, random }: Runtime, trace?: Tracer) {
+  constructor({ clock, random }: Runtime, trace?: Tracer, oneQueue?: boolean) {
     this.clock = clock;
     this.random = random;
     this.dice = new Dice(random);
-    this.plan = drawPlan(this.dice);
+    this.plan = drawPlan(this.dice, oneQueue);
     this.note = trace && ((line) => trace(this.now, line));
   }
 

@@ -125,6 +125,7 @@ test('no annotation changes the holds or the claim', async () => {
     withoutCordon: ['k'],
     withDrain: [START],
     withNotes: [{ wasRetained: true }],
+    withSlots: ['a', { count: 4, started: [1], minute: 1 }],
   };
   expect(Object.keys(changes).sort()).toEqual(Object.keys(argumentsFor).sort());
   await forEveryStep(({ after, now }) => {

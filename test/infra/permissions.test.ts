@@ -196,14 +196,18 @@ test('the drain may make each of its calls', async () => {
     Instances: [memberOf('i-busy'), going],
   });
   expect(aws.invocations).toEqual([{ ...event, begunAt: expect.any(Number) }]);
-  // The adapters have these for the reconciler and for the function that checks an update.
+  // The adapters have these for the reconciler, for `doctor` and for the function that checks an update.
   const unreached = [
     'DescribeInstanceRefreshes',
     'DescribeLaunchConfigurations',
+    'DescribePolicies',
     'DescribeScalingActivities',
     'DescribeWarmPool',
+    'EnterStandby',
+    'ExitStandby',
     'GetFunctionConfiguration',
     'ListStackResources',
+    'SetDesiredCapacity',
     'SetInstanceProtection',
   ];
   await expectExactFit('lambda/drain.ts', scene, /^logs:/, unreached);

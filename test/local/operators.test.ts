@@ -42,7 +42,7 @@ test("operators' commands find the local fleet, and nothing that their user has 
   expect(held).toMatchObject({ status: 0, verdict: 'kept', rules: { source: 'function' } });
   expect(ruled.out).toMatch(/The rule mine keeps it.*Rules +keep mine, minimum-age/s);
   const notOk = doctor.checks.filter(({ result }) => result !== 'ok');
-  expect([doctor.status, notOk]).toMatchObject([0, [{ name: 'alarms', result: 'skipped' }]]);
+  expect([doctor.status, notOk]).toMatchObject([0, ['scaling', 'alarms'].map((name) => ({ name, result: 'skipped' }))]);
   expect(user.requests).toEqual([]);
 });
 

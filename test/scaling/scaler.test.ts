@@ -259,7 +259,7 @@ describe('queues', () => {
     [{}, /queueUrls.* is missing/],
     [{ queueUrls: [url('jobs')] }, /tickQueueUrl.* is missing/],
     [{ queueUrls: ['jobs'] }, /must be the URL of a queue/],
-    [{ queueUrls: [url('jobs'), url('jobs')] }, /must not name a queue twice/],
+    [{ queueUrls: [url('jobs'), url('jobs')] }, /must not have a queue's name twice/],
     [{ targetWait: '30' }, /targetWait.* must be a number with a unit/],
   ])('the settings %j are refused', (options, problem) => {
     expect(() => readReconcilerSettings({ group: 'workers', targetWait: '30s', ...options })).toThrow(problem);
