@@ -16,6 +16,7 @@ export const SIZING_REASONS = {
   'launches-failing': 'Auto Scaling has not launched the capacity that was asked for. Its activity history says why.',
   'workers-failing': 'Too many instances take no work, so no more are launched to make up for them.',
   paused: 'The group is paused, so it may grow but does not shrink.',
+  unguarded: 'A scale-in could end a busy instance now, so the group may grow but does not shrink.',
   'table-unreadable': 'The table cannot be read, so the group may grow but does not shrink.',
 } as const;
 

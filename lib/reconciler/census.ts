@@ -76,15 +76,20 @@ export async function removeExpiredPause(step: Step, { group, groupItemReading }
   if (changed) step.services.log({ level: 'info', event: 'pause-expired', message: "The group's pause has expired." });
 }
 
+/** Whether the hook can keep an instance for as long as the longest job runs. */
+export function outlastsJobs(group: Group, hook: TerminationHook, { longestJobMs }: ReconcilerSettings): boolean {
+  const killsAtCap = !retains(group, hook) && hookCapMs(hook.timeoutMs) < longestJobMs;
+  return hook.timeoutMs >= SHORTEST_HOOK_TIMEOUT_MS && !killsAtCap;
+}
+
 /** Describes each safeguard that the settings expect and the group lacks. */
 export function missingSafeguards(
   group: Group,
   hook: TerminationHook | undefined,
   settings: ReconcilerSettings,
 ): string[] {
-  const { aliasArn, hookName, longestJobMs, centralProtection, shadow } = settings;
-  const killsAtCap = hook && !retains(group, hook) && hookCapMs(hook.timeoutMs) < longestJobMs;
-  const tooShort = hook && (hook.timeoutMs < SHORTEST_HOOK_TIMEOUT_MS || killsAtCap);
+  const { aliasArn, hookName, centralProtection, shadow } = settings;
+  const tooShort = hook && !outlastsJobs(group, hook, settings);
   return [
     shadow && hasPolicy(group) && 'The policy is attached, so this is no shadow. Detach it, or turn shadow mode off.',
     aliasArn && !hasPolicy(group, aliasArn) && `${aliasArn} is not the group's termination policy.`,

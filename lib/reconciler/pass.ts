@@ -13,7 +13,7 @@ import { readAll } from '../fence/table.ts';
 import { type Member, toMember } from '../fleet/members.ts';
 import { isRetired } from '../fleet/rollout.ts';
 import { readSnapshot, type Snapshot } from '../fleet/snapshot.ts';
-import { missingSafeguards, removeExpiredPause, takeCensus, timeSurplus, warnAbout } from './census.ts';
+import { missingSafeguards, outlastsJobs, removeExpiredPause, takeCensus, timeSurplus, warnAbout } from './census.ts';
 import { endProtection, reconcileProtection } from './central-protection.ts';
 import { cleanUp } from './clean-up.ts';
 import { parseTrigger, type TerminationNotice } from './events.ts';
@@ -143,7 +143,8 @@ class Pass {
     if (shadow && removed) await this.#step('shadow', OTHER_STEP_MS, (step) => countKilled(step, removed));
 
     const snapshot = await this.#snapshot(group);
-    await this.size(snapshot && { instances: group.instances, members: snapshot.members });
+    const hasHook = hook !== undefined && outlastsJobs(group, hook, this.#settings);
+    await this.size(snapshot && { instances: group.instances, members: snapshot.members, hasHook });
     // New instances are protected even when the table cannot be read.
     const members = (snapshot?.members ?? group.instances.filter(mayWork).map((one) => toMember(one))).filter(
       isWatched,

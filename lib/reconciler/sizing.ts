@@ -2,13 +2,13 @@
 // A tick reads the queues' depth, the group without its instances, and the group's item, however large the fleet is.
 
 import { range, sum } from 'd3-array';
-import type { GroupInstance } from '../core/group.ts';
+import { type Group, type GroupInstance, hasPolicy } from '../core/group.ts';
 import { SCALING_METRICS, SIZED_EVENT } from '../core/names.ts';
 import { PASS_MS, TICK_MS } from '../core/timing.ts';
 import { pauseIn } from '../fence/record.ts';
 import { Table } from '../fence/table.ts';
 import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
-import type { Member } from '../fleet/members.ts';
+import { isServing, type Member } from '../fleet/members.ts';
 import { rolloutNeeds } from '../fleet/rollout.ts';
 import { explainSizing, type Sizing } from '../fleet/sizing.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
@@ -17,7 +17,7 @@ import { parseMemory, toStored } from '../scaling/memory.ts';
 import { mayBeBooting, type SurveyInput, takeSurvey } from '../scaling/survey.ts';
 import { TICK } from './events.ts';
 import { cordonedBeyondSurplus, liftCordons } from './lift-cordons.ts';
-import type { ScalingSettings } from './settings.ts';
+import type { ReconcilerSettings, ScalingSettings } from './settings.ts';
 import type { Step } from './step.ts';
 
 /** The table gets only this long, so that there is time left to scale out without it. */
@@ -30,10 +30,12 @@ export interface Fleet {
   readonly instances: readonly GroupInstance[];
   /** Those of them that run, beside their records. */
   readonly members: readonly Member[];
+  /** The group has the reconciler's termination hook, and it can wait for the longest job. */
+  readonly hasHook: boolean;
 }
 
 /** What one call has read. */
-interface Reading extends Pick<Situation, 'group' | 'depth' | 'waitingInOrder' | 'targetWaitMs' | 'now'> {
+interface Reading extends Pick<Situation, 'group' | 'depth' | 'waitingInOrder' | 'targetWaitMs' | 'unguarded' | 'now'> {
   readonly fleet?: Pick<SurveyInput, 'members' | 'launches'>;
 }
 
@@ -52,6 +54,15 @@ async function readQueues(
     depth: { waiting: sum(depths, ({ waiting }) => waiting), inFlight: sum(depths, ({ inFlight }) => inFlight) },
     waitingInOrder: sum(depths, ({ waiting }, index) => (queueUrls[index]?.endsWith('.fifo') ? waiting : 0)),
   };
+}
+
+/**
+ * Whether no job would die in a scale-in. The hook waits only for the jobs that a record shows, and only a pass reads the
+ * hook and the records. So a group with no other safeguard shrinks at a pass, and never at a tick.
+ */
+function isGuarded(group: Group, { aliasArn, centralProtection }: ReconcilerSettings, fleet?: Fleet): boolean {
+  if (hasPolicy(group, aliasArn) || (centralProtection && group.protectsNewInstances)) return true;
+  return fleet?.hasHook === true && fleet.members.filter(isServing).every(({ recordState }) => recordState !== 'unknown');
 }
 
 /** Returns the item with a new decision, or nothing if another call has just decided or a roll-out is resizing the group. */
@@ -117,7 +128,8 @@ export async function sizeFleet(step: Step, scaling: ScalingSettings, surveyed?:
   if (!current) throw new Error(`There is no Auto Scaling group ${name}.`);
   const group = { ...current, instances };
   const fleet = members && { members, launches };
-  const reading = { ...queues, group, fleet, targetWaitMs: scaling.targetWaitMs, now: step.now };
+  const unguarded = !isGuarded(group, step.settings, surveyed);
+  const reading = { ...queues, group, fleet, unguarded, targetWaitMs: scaling.targetWaitMs, now: step.now };
   const { before, after } = await decideOnce(step, reading);
   if (!after) return;
 
@@ -128,6 +140,8 @@ export async function sizeFleet(step: Step, scaling: ScalingSettings, surveyed?:
     log({ level: 'info', event: SIZED_EVENT, message: explainSizing(after), ...after, from: group.desiredCapacity });
   }
   if (fleet) publish(name, { [SCALING_METRICS.ready]: readySlots, [SCALING_METRICS.wanted]: wantedSlots });
+  // As a failure, it raises the alarm on the reconciler's faults.
+  if (fleet && reason === 'launches-failing') step.fail(new Error(explainSizing(after)));
   const unneeded = Math.max(rise, members ? cordonedBeyondSurplus(members, desiredCapacity) : 0);
   if (unneeded > 0) await liftCordons(step, unneeded);
 }

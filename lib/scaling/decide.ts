@@ -10,6 +10,8 @@ export interface Situation extends Observation {
   /** Only a pass has one. */
   readonly survey?: Survey;
   readonly paused: boolean;
+  /** Nothing would keep Auto Scaling from ending a busy instance in a scale-in. */
+  readonly unguarded: boolean;
   /** The group's item could not be read or written, so the memory is this process's own copy, if it has any. */
   readonly withoutTable: boolean;
   /** What a roll-out adds to the capacity. */
@@ -27,7 +29,7 @@ export interface Decision {
 
 /** The group does not shrink on a survey that is older than this. */
 const SURVEY_LASTS_MS = 5 * PASS_MS;
-/** Launches count as failing once the group has been short of its desired capacity for this long. */
+/** Launches count as failing once the group has been short of its desired capacity for this long, and has not grown. */
 const LAUNCHING_MS = 2 * MINUTE;
 /** Broken instances are made up for up to the size that the jobs need, or up to this many if that is more. */
 const FEWEST_MADE_UP_FOR = 3;
@@ -85,16 +87,24 @@ function bootingCapacity({ survey, capacity }: Memory): number {
   return Math.max(0, capacity - ready - draining - withdrawn - broken);
 }
 
-function withinLimits(choice: Choice, memory: Memory, { group, paused, withoutTable, now }: Situation): Choice {
-  const { minSize, maxSize, desiredCapacity } = group;
-  const { at = Number.NEGATIVE_INFINITY, shortSince = now } = memory.survey ?? {};
-  const isBlind = withoutTable || now - at > SURVEY_LASTS_MS;
+function whyNotShrink({ survey }: Memory, situation: Situation): SizingReason | undefined {
+  const { paused, withoutTable, unguarded, now } = situation;
+  if (paused) return 'paused';
+  if (withoutTable || !survey || now - survey.at > SURVEY_LASTS_MS) return 'table-unreadable';
+  return unguarded ? 'unguarded' : undefined;
+}
+
+function withinLimits(choice: Choice, memory: Memory, situation: Situation): Choice {
+  const { minSize, maxSize, desiredCapacity } = situation.group;
   if (choice.capacity > maxSize) return { capacity: maxSize, reason: 'at-maximum' };
-  if (choice.capacity < desiredCapacity && (paused || isBlind)) {
-    return { capacity: desiredCapacity, reason: paused ? 'paused' : 'table-unreadable' };
-  }
-  if (choice.capacity < minSize) return { capacity: minSize, reason: 'at-minimum' };
-  return now - shortSince >= LAUNCHING_MS ? { ...choice, reason: 'launches-failing' } : choice;
+  const obstacle = choice.capacity < desiredCapacity && whyNotShrink(memory, situation);
+  if (obstacle) return { capacity: desiredCapacity, reason: obstacle };
+  return choice.capacity < minSize ? { capacity: minSize, reason: 'at-minimum' } : choice;
+}
+
+/** Failing launches come before any other reason, since the backlog that they cause soon asks for the maximum. */
+function withLaunchesFailing(choice: Choice, { survey }: Memory, { now }: Situation): Choice {
+  return now - (survey?.shortSince ?? now) >= LAUNCHING_MS ? { ...choice, reason: 'launches-failing' } : choice;
 }
 
 /** Follows the fleet until the next survey. Idle instances go at once, and busy ones are taken to stay. */
@@ -141,7 +151,7 @@ export function decide(before: Memory, situation: Situation): Decision {
   const surveyed = survey ? withSurvey(before, survey, situation) : before;
   const learned = withGuessedSlots(withDepth(surveyed, situation), situation);
   const known = { ...learned, capacity: Math.max(learned.capacity, group.desiredCapacity) };
-  const choice = withinLimits(fitToJobs(known, situation), known, situation);
+  const choice = withLaunchesFailing(withinLimits(fitToJobs(known, situation), known, situation), known, situation);
   const memory = afterResize(known, choice.capacity);
   return { memory, sizing: describe(memory, choice, situation) };
 }

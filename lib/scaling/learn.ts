@@ -1,9 +1,9 @@
 // Learns the load from the queues' depth and from the surveys. Everything here is pure.
-import type { Group } from '../core/group.ts';
+import { type Group, isCounted, totalCapacity } from '../core/group.ts';
 import { HOUR, MINUTE, PASS_MS, TICK_MS } from '../core/timing.ts';
 import type { QueueDepth } from '../fleet/queues.ts';
 import type { Memory } from './memory.ts';
-import type { Survey } from './survey.ts';
+import type { Capacities, Survey } from './survey.ts';
 
 /** The boot time that is assumed until a worker has reported one. */
 const ASSUMED_BOOT_MS = 2 * MINUTE;
@@ -94,16 +94,24 @@ export interface Observation {
   readonly now: number;
 }
 
+const capacityIn = ({ ready, booting, draining, withdrawn, broken }: Capacities): number =>
+  ready + booting + draining + withdrawn + broken;
+
+/** A group that is short at every survey may only be following a rising load, so the time begins anew whenever it grows. */
+function shortSince(before: Memory, { instances, desiredCapacity }: Group, capacity: number, now: number): number | undefined {
+  if (totalCapacity(instances.filter(isCounted)) >= desiredCapacity) return undefined;
+  return before.survey && capacity <= capacityIn(before.survey) ? (before.survey.shortSince ?? now) : now;
+}
+
 export function withSurvey(before: Memory, survey: Survey, { group, depth, targetWaitMs, now }: Observation): Memory {
   const { idle, jobs, slotsPerUnit, slotsEach, bootMs, usualJobMs: _, started, countedMs, ...kept } = survey;
-  const capacity = kept.ready + kept.booting + kept.draining + kept.withdrawn + kept.broken;
+  const capacity = capacityIn(survey);
   const unmatched = depth.inFlight - jobs;
-  const shortSince = capacity < group.desiredCapacity ? (before.survey?.shortSince ?? now) : undefined;
   const rate = countedMs > 0 ? (started * HOUR) / countedMs : 0;
   const latestMs = LATEST.jobs * (before.jobMs ?? HOUR) + LATEST.boots * leadMs(before);
   const memory: Memory = {
     ...before,
-    survey: { ...kept, at: now, unmatched, shortSince },
+    survey: { ...kept, at: now, unmatched, shortSince: shortSince(before, group, capacity, now) },
     // Jobs that are short enough come and go between two readings of the queue.
     emptySince: started > 0 ? undefined : before.emptySince,
     notRunning: agreed(unmatched, before.survey?.unmatched ?? unmatched),

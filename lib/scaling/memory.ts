@@ -17,7 +17,7 @@ const survey = v.object({
   countedThrough: number,
   /** The messages in flight, less the jobs that instances reported. */
   unmatched: number,
-  /** Since when Auto Scaling has had less capacity than is desired. */
+  /** Since when Auto Scaling has had less capacity than is desired, and has added none. */
   shortSince: v.optional(number),
 });
 

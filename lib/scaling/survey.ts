@@ -21,7 +21,9 @@ type Use =
   | 'broken';
 
 /** The capacities are in the units of the desired capacity. */
-export interface Survey extends Readonly<Record<Exclude<Use, 'leaving'>, number>> {
+export type Capacities = Readonly<Record<Exclude<Use, 'leaving'>, number>>;
+
+export interface Survey extends Capacities {
   /** The part of `ready` that runs no job, and so goes at once in a scale-in. */
   readonly idle: number;
   /** The jobs on the instances that are ready or draining, and those on the draining ones alone. */

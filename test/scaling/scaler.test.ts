@@ -9,7 +9,7 @@ import { TICK } from '../../lib/reconciler/events.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { wired } from '../../lib/sim/wire.ts';
-import { fleet, staged } from '../support/reconciled-fleet.ts';
+import { fleet, RETAINING, staged } from '../support/reconciled-fleet.ts';
 import { A } from '../support/scene.ts';
 
 const BOOT_MS = 90 * SECOND;
@@ -19,8 +19,8 @@ const url = (name) => `https://sqs.invalid/0/${name}`;
 /** An empty group, just after its first pass. */
 async function scaled({ group, reconciler, ...options } = {}) {
   const s = fleet({
-    ...options,
     policyAttached: true,
+    ...options,
     group: { zones: [A], timings: { launchMs: BOOT_MS }, ...group },
     reconciler: { targetWait: '30s', ...reconciler },
   });
@@ -237,6 +237,55 @@ describe('the slots that count', () => {
     expect(s.desired()).toSatisfy((count) => count >= 5 && count <= 6);
     fails = false;
     await s.until(() => s.queue.visible === 0, 5 * MINUTE);
+  });
+
+  test('launches that fail count as a fault, also when the jobs need more than the maximum', async () => {
+    let fails = false;
+    const s = await scaled({ group: { maxSize: 3, launchFails: () => fails } });
+    await s.fill(1);
+    fails = true;
+    s.send(20, 10 * HOUR);
+    await s.advance(10 * MINUTE);
+    expect([s.sizing().reason, s.reconciler.metrics.ReconcilerFaults]).toEqual(['launches-failing', 1]);
+    fails = false;
+    await s.advance(10 * MINUTE);
+    expect([s.sizing().reason, s.reconciler.metrics.ReconcilerFaults]).toEqual(['at-maximum', 0]);
+  });
+});
+
+describe('without the termination policy', () => {
+  async function fallingLoad(s) {
+    for (let left = 4; left > 0; left--) {
+      s.send(1, HOUR);
+      await s.fill(3, 25 * MINUTE);
+    }
+  }
+
+  test('a group with no safeguard grows, and shrinks only once the policy is back', async () => {
+    const s = await scaled({ slots: 4 });
+    s.group.setPolicyAttached(false);
+    await fallingLoad(s);
+    await s.advance(2 * HOUR);
+    expect([s.killed, s.gone(), s.queue.size, s.sizing().reason]).toEqual([[], [], 0, 'unguarded']);
+    s.group.setPolicyAttached(true);
+    await s.until(() => s.group.instances.length === 0, 5 * MINUTE);
+  });
+
+  test.each([
+    ['the hook', { terminationHook: RETAINING }],
+    ['central protection', { newInstancesProtected: true }],
+  ])('%s alone lets the group return to zero, and no job is killed', async (_, group) => {
+    const s = await scaled({ slots: 4, policyAttached: false, group });
+    await fallingLoad(s);
+    await s.until(() => s.queue.size === 0 && s.group.instances.length === 0, 2 * HOUR, MINUTE);
+    expect([s.killed, s.runs.length]).toEqual([[], 16]);
+  });
+
+  test('the hook alone does not, while an instance has no record that would show its jobs', async () => {
+    const depth = async () => ({ waiting: 0, inFlight: 2 });
+    const s = await staged(['unknown', 'unknown'], { terminationHook: RETAINING, reconciler: { targetWait: '30s', depth } });
+    await s.advance(HOUR);
+    expect(s.ids.map(s.stateOf)).toEqual(['InService', 'InService']);
   });
 });
 
