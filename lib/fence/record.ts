@@ -68,6 +68,8 @@ const hold = object({
   uid: v.optional(number),
   /** The hold is for a runner that waits for jobs, and is itself no job. It prevents a claim like any other hold. */
   runner: v.optional(v.boolean()),
+  /** The hold is for a service that takes no hold for each job, so the record does not show how many it runs. */
+  service: v.optional(v.boolean()),
   /** The process group that the worker shares with whatever its handlers start. */
   ownGroup: v.optional(number),
   /** The leaders of the running jobs' process groups. */

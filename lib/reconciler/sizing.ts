@@ -62,7 +62,9 @@ async function readQueues(
  */
 function isGuarded(group: Group, { aliasArn, centralProtection }: ReconcilerSettings, fleet?: Fleet): boolean {
   if (hasPolicy(group, aliasArn) || (centralProtection && group.protectsNewInstances)) return true;
-  return fleet?.hasHook === true && fleet.members.filter(isServing).every(({ recordState }) => recordState !== 'unknown');
+  return (
+    fleet?.hasHook === true && fleet.members.filter(isServing).every(({ recordState }) => recordState !== 'unknown')
+  );
 }
 
 /** Returns the item with a new decision, or nothing if another call has just decided or a roll-out is resizing the group. */
@@ -72,7 +74,7 @@ function withDecision(item: GroupItem, { fleet, ...reading }: Reading, withoutTa
   if (!fleet && Math.abs(now - before.at) < SHORTEST_GAP_MS) return undefined;
   const { extraCapacity, handlesBroken, isChangingCapacity } = rolloutNeeds(item, now);
   if (isChangingCapacity && !withoutTable) return undefined;
-  const survey = fleet && takeSurvey({ ...fleet, group, waiting: depth.waiting, now }, before);
+  const survey = fleet && takeSurvey({ ...fleet, group, depth, now }, before);
   const paused = pauseIn(item, now) !== undefined;
   const { sizing, memory } = decide(before, { ...reading, survey, paused, withoutTable, extraCapacity, handlesBroken });
   return { ...item, sizing, scaler: toStored(memory) };

@@ -98,7 +98,12 @@ const capacityIn = ({ ready, booting, draining, withdrawn, broken }: Capacities)
   ready + booting + draining + withdrawn + broken;
 
 /** A group that is short at every survey may only be following a rising load, so the time begins anew whenever it grows. */
-function shortSince(before: Memory, { instances, desiredCapacity }: Group, capacity: number, now: number): number | undefined {
+function shortSince(
+  before: Memory,
+  { instances, desiredCapacity }: Group,
+  capacity: number,
+  now: number,
+): number | undefined {
   if (totalCapacity(instances.filter(isCounted)) >= desiredCapacity) return undefined;
   return before.survey && capacity <= capacityIn(before.survey) ? (before.survey.shortSince ?? now) : now;
 }

@@ -5,6 +5,7 @@ import { type Group, isCounted, totalCapacity } from '../core/group.ts';
 import { HOUR, MINUTE, SECOND, SHORT_LEASE_MS, UNKNOWN_GRACE_MS } from '../core/timing.ts';
 import { type Cordon, isHeld, jobsOn, type Slots } from '../fence/record.ts';
 import { isDoubted, isFailing, isServing, type Member } from '../fleet/members.ts';
+import type { QueueDepth } from '../fleet/queues.ts';
 import type { Memory } from './memory.ts';
 
 /** What an instance that counts toward the desired capacity is good for. */
@@ -47,7 +48,7 @@ export interface SurveyInput {
   readonly members: readonly Member[];
   /** When the instances for which `mayBeBooting` holds were launched, as far as EC2 knows them. */
   readonly launches: ReadonlyMap<string, number>;
-  readonly waiting: number;
+  readonly depth: QueueDepth;
   readonly now: number;
 }
 
@@ -63,7 +64,17 @@ export const isScaleInCordon = ({ cause }: Cordon): boolean => cause === 'SCALE_
 
 const reportsOf = ({ record, readAt }: Member): Slots[] =>
   Object.values(record?.slots ?? {}).filter(({ silentAt }) => readAt < silentAt);
-const jobsOf = ({ record }: Member): number => (record ? jobsOn(record) : 0);
+const shownJobs = ({ record }: Member): number => (record ? jobsOn(record) : 0);
+const runsService = ({ record }: Member): boolean => Object.values(record?.holds ?? {}).some(({ service }) => service);
+
+type JobCounter = (member: Member) => number;
+
+/** A service's hold shows no jobs, so the instances that run one share the messages in flight that no other accounts for. */
+function jobCounter(working: readonly Member[], { inFlight }: QueueDepth): JobCounter {
+  const others = working.filter((member) => !runsService(member));
+  const unaccounted = Math.max(0, inFlight - sum(others, shownJobs));
+  return (member) => (runsService(member) ? unaccounted / (working.length - others.length) : shownJobs(member));
+}
 
 function offersNothing(member: Member): boolean {
   const reports = reportsOf(member);
@@ -95,8 +106,11 @@ function useOf(member: Member, { launches, now }: SurveyInput, bootMs: number | 
  * Workers of older releases report no slots, and nor do programs that hold through the agent. Such an instance has at
  * least as many as it has been seen to use, and while jobs wait it uses them all.
  */
-function assumeSlots(working: readonly Member[], waiting: number, before = 1): number {
-  const used = working.reduce((most, one) => (reportsOf(one).length > 0 ? most : Math.max(most, jobsOf(one))), 0);
+function assumeSlots(working: readonly Member[], jobsOf: JobCounter, waiting: number, before = 1): number {
+  const used = working.reduce(
+    (most, one) => (reportsOf(one).length > 0 ? most : Math.max(most, Math.ceil(jobsOf(one)))),
+    0,
+  );
   return waiting > 0 && used > 0 ? used : Math.max(before, used);
 }
 
@@ -114,19 +128,20 @@ function countStarted(member: Member, after: number, through: number): number {
   const reports = reportsOf(member);
   const lengthMs = member.record?.usualJobMs;
   if (reports.length === 0)
-    return lengthMs && !isDoubted(member) ? (jobsOf(member) * (through - after) * MINUTE) / lengthMs : 0;
+    return lengthMs && !isDoubted(member) ? (shownJobs(member) * (through - after) * MINUTE) / lengthMs : 0;
   return sum(reports, ({ minute, started }) =>
     sum(started, (count, ago) => (minute - ago > after && minute - ago <= through ? count : 0)),
   );
 }
 
 export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
-  const { group, members, waiting, now } = input;
+  const { group, members, depth, now } = input;
   const byUse = Map.groupBy(members.filter(isServing), (member) => useOf(member, input, memory.bootMs));
   const all = (...uses: Use[]): Member[] => uses.flatMap((use) => byUse.get(use) ?? []);
   const working = all('ready', 'draining');
 
-  const assumedSlots = assumeSlots(working, waiting, memory.survey?.assumedSlots);
+  const jobsOf = jobCounter(working, depth);
+  const assumedSlots = assumeSlots(working, jobsOf, depth.waiting, memory.survey?.assumedSlots);
   const slots = sum(working, (member) => sum(reportsOf(member), ({ count }) => count) || assumedSlots);
   const boots = working
     .flatMap(reportsOf)
@@ -147,7 +162,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
     withdrawn: totalCapacity(all('withdrawn')) + forRefresh,
     broken: totalCapacity(all('broken')),
     idle: totalCapacity(all('ready').filter(({ recordState }) => recordState === 'idle')),
-    jobs: sum(working, jobsOf),
+    jobs: Math.round(sum(working, jobsOf)),
     drainingJobs: sum(all('draining'), jobsOf),
     slotsPerUnit: working.length > 0 ? slots / totalCapacity(working) : undefined,
     slotsEach: working.length > 0 ? slots / working.length : undefined,

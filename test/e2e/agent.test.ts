@@ -48,6 +48,7 @@ describe.concurrent('work from anywhere', () => {
     await eventually(() => service.err.some((line) => line.includes('No agent answers')));
     await s.agent();
     await service.printed(/started/);
+    expect(await s.holds()).toMatchObject([{ service: true }]);
     await s.cordon(3000);
     await eventually(() => service.out.length === 3);
     const released = s.proxies.dynamodb.seen.filter(

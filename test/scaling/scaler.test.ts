@@ -1,5 +1,6 @@
 // The shipped reconciler, policy and workers on the model of Auto Scaling. Only the scaler sets the desired capacity.
 import { describe, expect, test } from 'vitest';
+import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { groupItemKey } from '../../lib/core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
@@ -7,7 +8,7 @@ import { withDrain } from '../../lib/fence/annotations.ts';
 import { setPaused } from '../../lib/operator/pause.ts';
 import { TICK } from '../../lib/reconciler/events.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
-import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
+import { SIMULATED_ACCOUNT, SIMULATED_HOST } from '../../lib/sim/fakes.ts';
 import { wired } from '../../lib/sim/wire.ts';
 import { fleet, RETAINING, staged } from '../support/reconciled-fleet.ts';
 import { A } from '../support/scene.ts';
@@ -206,6 +207,27 @@ describe('the slots that count', () => {
     await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
   });
 
+  test("a service's hold is no job, so its fleet follows the queue and returns to zero", async () => {
+    const s = await scaled({ slots: 4 });
+    const { services } = s.reconciler;
+    // The reconciler sees what `hold --service` leaves: one hold with no timings, kept until the instance is to leave.
+    function asService({ record, ...reading }) {
+      if (!record || record.ledger) return { ...reading, record };
+      const hold = { ...SIMULATED_HOST.describe(), source: '', needsCleanup: false, silentAt: record.silentAt };
+      const isStopped = (record.cordon || record.claim) && Object.keys(record.holds).length === 0;
+      const holds = isStopped ? {} : { daemon: { ...hold, service: true } };
+      return { ...reading, record: { ...record, holds, slots: undefined, usualJobMs: undefined } };
+    }
+    services.store = wired(s.store, async (send, method, [next, expected]) => {
+      if (method === 'swap') return s.store.swap({ ...next, holds: s.store.peek(next.arn)?.holds ?? {} }, expected);
+      return method === 'get' ? (await send()).map(asService) : send();
+    });
+    await s.fill(20, HOUR);
+    expect(s.sizing().running).toBe(20);
+    expect(s.launches()).toBeLessThanOrEqual(7);
+    await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
+  });
+
   test('the desired capacity is in units of weight', async () => {
     const instanceTypes = [{ instanceType: 'm7g.xlarge', weight: 4 }];
     const policy = { weights: { 'm7g.xlarge': 4 } };
@@ -253,6 +275,27 @@ describe('the slots that count', () => {
   });
 });
 
+test.each(['30s', '30m'])(
+  'with a target of %s, jobs that start anew at every notice all finish',
+  async (targetWait) => {
+    const starts = new Map();
+    async function handle({ body }, { draining, handOver }) {
+      starts.set(body, (starts.get(body) ?? 0) + 1);
+      await sleep(s.time.clock, Number(body), draining);
+      if (draining.aborted) handOver();
+    }
+    const s = await scaled({ slots: 4, handle, reconciler: { targetWait } });
+    for (let job = 0; job < 40; job++) {
+      s.send(1, (job % 8 === 0 ? 2 * HOUR : 15 * MINUTE) + job);
+      await s.advance(job % 10 === 9 ? 25 * MINUTE : 20 * SECOND);
+    }
+    await s.until(() => s.queue.size === 0, 6 * HOUR, MINUTE);
+    expect([starts.size, Math.max(...starts.values())]).toSatisfy(
+      ([jobs, most]) => jobs === 40 && most > 1 && most <= 4,
+    );
+  },
+);
+
 describe('without the termination policy', () => {
   async function fallingLoad(s) {
     for (let left = 4; left > 0; left--) {
@@ -283,7 +326,10 @@ describe('without the termination policy', () => {
 
   test('the hook alone does not, while an instance has no record that would show its jobs', async () => {
     const depth = async () => ({ waiting: 0, inFlight: 2 });
-    const s = await staged(['unknown', 'unknown'], { terminationHook: RETAINING, reconciler: { targetWait: '30s', depth } });
+    const s = await staged(['unknown', 'unknown'], {
+      terminationHook: RETAINING,
+      reconciler: { targetWait: '30s', depth },
+    });
     await s.advance(HOUR);
     expect(s.ids.map(s.stateOf)).toEqual(['InService', 'InService']);
   });

@@ -26,6 +26,7 @@ export async function hold(words: string[], options: HoldFlags): Promise<void> {
     socket: readSetting('socket', options.socket, process.env) ?? DEFAULT_SOCKET,
     name: options.name,
     runner: options.runner,
+    service: options.service && !options.runner,
     // A service that started under a cordon would be stopped at once.
     despiteCordon: Boolean(options.despiteCordon && !isService),
     stopSignal: readSetting('drainSignal', options.drainSignal, process.env) ?? 'SIGTERM',

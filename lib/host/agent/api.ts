@@ -17,6 +17,7 @@ import {
   JOB_PARAMETER,
   LONGEST_WAIT_MS,
   RUNNER_PARAMETER,
+  SERVICE_PARAMETER,
   toAgentState,
   USER_PARAMETER,
 } from './protocol.ts';
@@ -90,7 +91,8 @@ export function agentApi(
     const command = query.get(COMMAND_PARAMETER);
     const holder = describeClient(asked, command === null ? undefined : readCommand(command));
     const runner = query.has(RUNNER_PARAMETER) || undefined;
-    const answer = await clientHolds.hold(id, { ...holder, runner }, asked.despiteCordon ?? false);
+    const service = query.has(SERVICE_PARAMETER) || undefined;
+    const answer = await clientHolds.hold(id, { ...holder, runner, service }, asked.despiteCordon ?? false);
     if (answer.kind === 'refused')
       return [answer.notice.why === 'unavailable' ? 503 : 409, toAgentState(answer.notice)];
     if (answer.kind === 'taken') return [403, { error: `The hold ${id} belongs to another process.` }];

@@ -13,6 +13,7 @@ import {
   JOB_PARAMETER,
   LONGEST_WAIT_MS,
   RUNNER_PARAMETER,
+  SERVICE_PARAMETER,
   USER_PARAMETER,
 } from './protocol.ts';
 
@@ -53,6 +54,7 @@ export function describeFailure({ status, state, error }: AgentReply, socket: st
 
 interface HoldDetails extends Pick<HoldRequest, 'name' | 'despiteCordon'> {
   readonly runner?: boolean;
+  readonly service?: boolean;
 }
 
 /** Talks to the agent for this process. No call rejects. */
@@ -64,9 +66,11 @@ export class AgentClient {
     this.#socketPath = socketPath;
   }
 
-  hold(id: string, { runner, ...details }: HoldDetails, command?: ProcessName): Promise<AgentReply> {
+  hold(id: string, { runner, service, ...details }: HoldDetails, command?: ProcessName): Promise<AgentReply> {
     const named = command ? [command.pid, command.startTicks].join('.') : 'none';
-    const query = `${COMMAND_PARAMETER}=${named}${runner ? `&${RUNNER_PARAMETER}` : ''}`;
+    const query = [`${COMMAND_PARAMETER}=${named}`, runner && RUNNER_PARAMETER, service && SERVICE_PARAMETER]
+      .filter(Boolean)
+      .join('&');
     return this.#send('PUT', `/holds/${id}?${query}`, { ...this.#self, ...details });
   }
 

@@ -18,6 +18,8 @@ export interface HeldCommandOptions extends Runtime {
   readonly stopSignal: NodeJS.Signals;
   /** The service's jobs take holds of their own. */
   readonly runner?: boolean;
+  /** The command is a service whose jobs take none. */
+  readonly service?: boolean;
   readonly log: Log;
 }
 
@@ -82,8 +84,8 @@ export class HeldCommand {
   }
 
   #hold(id: string, command?: ProcessName): Promise<AgentReply> {
-    const { name = basename(this.#words[0] ?? ''), despiteCordon, runner } = this.#options;
-    return this.#agent.hold(id, { name: name.slice(0, 80), despiteCordon, runner }, command);
+    const { name = basename(this.#words[0] ?? ''), despiteCordon, runner, service } = this.#options;
+    return this.#agent.hold(id, { name: name.slice(0, 80), despiteCordon, runner, service }, command);
   }
 
   async #passOn(signal: NodeJS.Signals): Promise<void> {

@@ -28,6 +28,9 @@ export const JOB_PARAMETER = 'job';
 /** In the query of `PUT /holds/ID`, with no value: the hold is for a runner, whose jobs each take a hold of their own. */
 export const RUNNER_PARAMETER = 'runner';
 
+/** In the query of `PUT /holds/ID`, with no value: the hold is for a service, and lasts whether or not that has jobs. */
+export const SERVICE_PARAMETER = 'service';
+
 /** In the query of `DELETE /holds/ID`: the number of the caller's user. Only root may then end another user's hold. */
 export const USER_PARAMETER = 'uid';
 
