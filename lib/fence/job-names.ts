@@ -1,13 +1,16 @@
-// The names of running jobs are for operators only, so they get no more than the room that a record has to spare.
-import type { InstanceRecord, JobName } from './record.ts';
+// The names of running jobs are for operators only. The oldest long jobs are always named, and the others get the room
+// that a record has to spare.
+import { MINUTE, SECOND } from '../core/timing.ts';
+import type { Hold, InstanceRecord, JobName } from './record.ts';
 import { withHold } from './transitions.ts';
 
 /** DynamoDB bills a write by the kilobyte, rounded up. */
 const WRITE_UNIT_BYTES = 1024;
 /** AWS gives the size of a number only roughly. */
 const MARGIN_BYTES = 8;
-/** This much of a message id is enough to find the job in a log. */
-const SHORT_ID_LENGTH = 8;
+/** A hold always names this many of its jobs, once they are this old. Shorter jobs write often, so they add no cost. */
+const ALWAYS_NAMED = 4;
+const LONG_JOB_MS = MINUTE;
 const FIELD_BYTES = 'names'.length + 1;
 
 /** A value's size as DynamoDB counts it: two digits a byte, 3 bytes for a list or a map, and 1 for each of its entries. */
@@ -27,34 +30,32 @@ function bytesOf(value: unknown): number {
 const itemBytes = (record: InstanceRecord): number =>
   bytesOf(record) - 3 - Object.values(record).filter((value) => value !== undefined).length;
 
-const namesBytes = (names: readonly JobName[] | undefined): number => (names ? FIELD_BYTES + bytesOf(names) : 0);
+const namesBytes = (names: readonly JobName[] = []): number => (names.length > 0 ? FIELD_BYTES + bytesOf(names) : 0);
 
-/** Gives the oldest jobs for as long as they fit. Where a whole id does not, its start may. */
-function fitting(names: readonly JobName[], roomBytes: number): readonly JobName[] | undefined {
-  const kept: JobName[] = [];
-  let leftBytes = roomBytes - namesBytes([]);
-  for (const whole of names) {
-    const shortened = { ...whole, id: `${whole.id.slice(0, SHORT_ID_LENGTH)}*` };
-    const name = [whole, shortened].find((choice) => bytesOf(choice) < leftBytes);
-    if (!name) break;
-    kept.push(name);
-    leftBytes -= 1 + bytesOf(name);
-  }
-  return kept.length > 0 ? kept : undefined;
+function alwaysNamed({ outlook }: Hold, now: number): JobName[] {
+  const { names = [], oldestStart = now } = outlook ?? {};
+  return names.slice(0, ALWAYS_NAMED).filter(({ at = 0 }) => now - (oldestStart + at * SECOND) >= LONG_JOB_MS);
 }
 
 /**
- * Drops names from one hold until the record costs no more to write than it would with no names at all. Each worker
- * drops only its own, because a change to another's hold would void the proof that it has ended (rule 4).
+ * Drops names from one hold until the record costs no more to write than it would with only those that are always there.
+ * Each worker drops only its own, because a change to another's hold would void the proof that it has ended (rule 4).
  */
 export function withNamesThatFit(record: InstanceRecord, holdId: string): InstanceRecord {
   const hold = record.holds[holdId];
   const own = hold?.outlook?.names;
   if (!hold?.outlook || !own) return record;
-  const bytes = itemBytes(record) + MARGIN_BYTES;
-  const allNames = Object.values(record.holds).reduce((sum, { outlook }) => sum + namesBytes(outlook?.names), 0);
-  const paidBytes = Math.ceil((bytes - MARGIN_BYTES - allNames) / WRITE_UNIT_BYTES) * WRITE_UNIT_BYTES;
-  if (bytes <= paidBytes) return record;
-  const outlook = { ...hold.outlook, names: fitting(own, paidBytes - bytes + namesBytes(own)) };
+  const now = record.heartbeatAt;
+  const bytes = itemBytes(record);
+  const spareBytes = Object.values(record.holds).reduce(
+    (sum, each) => sum + namesBytes(each.outlook?.names) - namesBytes(alwaysNamed(each, now)),
+    0,
+  );
+  const paidBytes = Math.ceil((bytes - spareBytes) / WRITE_UNIT_BYTES) * WRITE_UNIT_BYTES;
+  const roomBytes = paidBytes - MARGIN_BYTES - bytes + namesBytes(own);
+  const least = alwaysNamed(hold, now).length;
+  const names = own.filter((_, index) => index < least || namesBytes(own.slice(0, index + 1)) <= roomBytes);
+  if (names.length === own.length) return record;
+  const outlook = { ...hold.outlook, names: names.length > 0 ? names : undefined };
   return withHold(record, holdId, { ...hold, outlook });
 }

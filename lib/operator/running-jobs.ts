@@ -4,7 +4,7 @@ import { type Hold, type InstanceRecord, jobsOn } from '../fence/record.ts';
 import { CLIENT_HOLD_PREFIX } from '../fence/recovery.ts';
 
 export interface RunningJob {
-  /** The message's id, or the id of a hold through the agent. It ends in `*` if the record has room only for its start. */
+  /** The message's id, or the id of a hold through the agent. */
   readonly id: string;
   readonly queue?: string;
   /** In place of a queue: the name that a client of the agent has given itself. */

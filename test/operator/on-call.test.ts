@@ -68,33 +68,39 @@ describe('running jobs', () => {
     expect(worker.store.count('swap') - before).toBeLessThanOrEqual(3);
   });
 
-  test('names never cost a write unit, whatever the size of the record, and the oldest job comes first', () => {
+  test.each([
+    ['are always named', MINUTE, 1],
+    ['that have just started never cost a write unit', 30 * SECOND, 0],
+  ])('whatever the size of the record, the oldest jobs %s', (_, ageMs, isLong) => {
     const names = Array.from({ length: 16 }, (_, n) => ({ id: `${n}`.padEnd(36, 'f'), at: n, end: 9000 }));
-    const seen = new Set();
+    const always = isLong ? names.slice(0, 4) : undefined;
+    const timings = { jobs: 40, starts: [], oldestStart: 1e12 - ageMs - 9 * SECOND, lengthsMs: [] };
+    const counts = [];
     for (let padding = 0; padding < 1100; padding++) {
       const withNames = (some) => ({
         ...recordOf({ id: 'i-1' }, 1e12),
         group: 'é'.repeat(10) + 'g'.repeat(padding),
-        holds: { h: holdOf({ outlook: { jobs: 40, starts: [], oldestStart: 1e12, lengthsMs: [], names: some } }) },
+        holds: { h: holdOf({ outlook: { ...timings, names: some } }) },
       });
       const fitted = withNamesThatFit(withNames(names), 'h');
-      expect(Math.ceil(bytesOf(fitted) / 1024)).toBe(Math.ceil(bytesOf(withNames(undefined)) / 1024));
+      expect(Math.ceil(bytesOf(fitted) / 1024)).toBe(Math.ceil(bytesOf(withNames(always)) / 1024));
       const { jobs, moreJobs } = runningJobs(fitted);
-      expect(jobs.length + moreJobs).toBe(40);
-      seen.add(jobs[0]?.id);
+      expect(jobs.map(({ id }) => id)).toEqual(names.slice(0, 40 - moreJobs).map(({ id }) => id));
+      counts.push(jobs.length);
     }
-    expect(seen).toEqual(new Set([names[0].id, '0fffffff*', undefined]));
+    expect([Math.min(...counts), Math.max(...counts)]).toEqual([always?.length ?? 0, 16]);
   });
 
-  test("a second worker's hold makes the first give up names, and not the record stay over a kilobyte", async () => {
+  test('two workers on one instance each name their oldest jobs, within two kilobytes', async () => {
     const w = world();
-    for (const count of [30, 1]) {
+    for (const count of [30, 4]) {
       w.startWorker('i-1', { concurrency: count });
       w.send(...Array(count).fill(HOUR));
       await w.advance(2 * MINUTE);
-      expect(bytesOf(w.record('i-1'))).toBeLessThanOrEqual(1024);
+      expect(bytesOf(w.record('i-1'))).toBeLessThanOrEqual(2048);
     }
-    expect(Object.keys(w.record('i-1').holds)).toHaveLength(2);
+    const named = runningJobs(w.record('i-1')).jobs.map(({ id }) => id);
+    expect(named).toEqual(expect.arrayContaining([...w.runs.slice(0, 4), ...w.runs.slice(30)].map(({ id }) => id)));
   });
 
   test('damaged names leave the record readable', () => {
