@@ -151,7 +151,7 @@ export class ClientHolds implements WriteContributor {
   }
 
   #admit(
-    { holds, claim, cordon }: InstanceRecord,
+    { holds, claim, cordon, retiredAt }: InstanceRecord,
     holdId: string,
     holder: Holder,
     { despiteCordon = false }: PendingRequest,
@@ -159,7 +159,10 @@ export class ClientHolds implements WriteContributor {
     const existing = holds[holdId];
     if (existing) return { kind: isSameProcess(existing, holder) ? 'held' : 'taken' };
     if (claim) return { kind: 'refused', notice: { why: 'claimed' } };
-    const notices = [this.#keeper.instance.notice ?? (cordon && ({ why: 'cordoned' } as const))];
+    const { notice: own, targetState } = this.#keeper.instance;
+    // A roll-out's standby is only a cordon to accepted work, since the instance is terminated under a claim.
+    const isRetired = own?.why === 'out-of-service' && targetState === 'Standby' && retiredAt !== undefined;
+    const notices = [isRetired || (cordon && !own) ? ({ why: 'cordoned' } as const) : own];
     const notice = findRefusal(notices, { despiteCordon });
     if (notice) return { kind: 'refused', notice };
     return { kind: Object.keys(holds).length >= MOST_HOLDS ? 'full' : 'held' };

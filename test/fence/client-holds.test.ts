@@ -188,3 +188,15 @@ test('an agent that hangs up stores no hold that it has not answered, and keeps 
   await w.advance(MINUTE);
   expect(holdsIn(w)).toEqual(['guest-running']);
 });
+
+test("work that has been accepted gets a hold on a roll-out's standby, but not on an operator's", async () => {
+  const w = world();
+  const agent = await startAgent(w);
+  agent.targetState = 'Standby';
+  await w.advance(MINUTE);
+  expect(await agent.hold('a', 10, true)).toEqual({ kind: 'refused', notice: { why: 'out-of-service' } });
+  const record = w.record('i-1');
+  await w.finish(agent.store.swap({ ...record, revision: 'retired', retiredAt: w.clock.now() }, record.revision));
+  expect(await agent.hold('a', 10)).toEqual({ kind: 'refused', notice: { why: 'cordoned' } });
+  expect(await agent.hold('a', 10, true)).toEqual({ kind: 'held' });
+});
