@@ -74,13 +74,19 @@ export async function planDetach(request: DetachRequest, autoScaling: AutoScalin
   return makePlan(group, after, applyForce(doubts, [...notes, ...stackNotes(group)], request.force));
 }
 
+const ON_STANDBY =
+  'The group has instances on standby. If a roll-out is draining them, nothing would terminate them without the fence: ' +
+  'let it end, or run `idlefence replace --cancel` and wait for that. If they are your own, run `idlefence detach` first.';
+
 /**
  * `idlefence detach` for a stack that deletes its alias. A group without the alias is left alone.
- * @returns the reasons why nothing was changed, if detaching would kill jobs
+ * @returns the reasons why nothing was changed, if detaching would kill jobs or leave instances on standby
  */
 export async function detachAlias(autoScaling: AutoScaling, group: string, aliasArn: string): Promise<string[]> {
-  const found = await autoScaling.describe(group, { instances: false });
+  const found = await autoScaling.describe(group);
   if (!found?.terminationPolicies.includes(aliasArn)) return [];
+  // Only the table could say whose standby this is.
+  if (found.instances.some(({ phase }) => phase === 'standby')) return [ON_STANDBY];
   const { after, obstacles } = await planDetach({ group, aliasArn }, autoScaling);
   if (obstacles.length === 0) await autoScaling.update(group, { terminationPolicies: after });
   return obstacles.map(({ message }) => message);

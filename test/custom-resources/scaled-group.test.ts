@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { groupItemKey } from '../../lib/core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { onEmptyGroupEvent } from '../../lib/custom-resources/empty-group.ts';
+import { detachAlias } from '../../lib/operator/detach.ts';
 import { SIMULATED_ACCOUNT } from '../../lib/sim/fakes.ts';
 import { SimulatedReconciler } from '../../lib/sim/reconciler.ts';
 import { rolling } from '../rollout/fleet.ts';
@@ -61,4 +62,13 @@ test('a deploy that turns scaling off leaves the size as it is, and no decision 
   new SimulatedReconciler(s);
   await s.advance(2 * MINUTE);
   expect([sizing(), s.group.desiredCapacity]).toEqual([undefined, desiredCapacity]);
+});
+
+test('a fence is not taken off its group while a roll-out has instances on standby', async () => {
+  const s = await rolling({ slots: 4 });
+  const [aliasArn] = (await s.described()).terminationPolicies;
+  await s.start('1');
+  await s.until(() => s.onStandby().length > 0, 5 * MINUTE);
+  expect(await detachAlias(s.services.autoScaling, 'simulated', aliasArn)).toEqual([expect.stringMatching(/--cancel/)]);
+  expect((await s.described()).terminationPolicies).toContain(aliasArn);
 });
