@@ -9,7 +9,7 @@ import {
 } from 'aws-cdk-lib/aws-lambda';
 import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import { Construct } from 'constructs';
-import { ONE_CORE_MB } from '../../lib/core/deployment.ts';
+import { ONE_CORE_MB, PREBUILT_POLICY } from '../../lib/core/deployment.ts';
 import { ALIAS } from '../../lib/core/names.ts';
 import { envName } from '../../lib/core/spelling.ts';
 import { refuse } from '../checks/synth.ts';
@@ -63,7 +63,7 @@ export class PolicyFunction extends Construct {
     const { table, handler, architecture, logRetention } = props;
     if (handler) checkOwnHandler(scope, handler, props);
     const options = {
-      description: 'Tells Auto Scaling which instances are idle',
+      description: PREBUILT_POLICY,
       architecture,
       timeout: Duration.seconds(5),
     };

@@ -31,13 +31,19 @@ export function functions(): Functions {
       const what = `lambda:GetFunctionConfiguration on ${FunctionName}`;
       const command = new GetFunctionConfigurationCommand({ FunctionName });
       const {
+        Description: description,
         Environment,
         MemorySize = 0,
         Timeout = 0,
       } = await call(what, TIMEOUT_MS, (options) => client.send(command, options));
       // If the caller may not use the KMS key of the variables, Lambda reports that inside a successful reply.
       if (Environment?.Error) throw new ServiceError('denied', `${what} failed: ${Environment.Error.Message}`);
-      return { variables: Environment?.Variables ?? {}, memoryMb: MemorySize, timeoutMs: Timeout * SECOND };
+      return {
+        description,
+        variables: Environment?.Variables ?? {},
+        memoryMb: MemorySize,
+        timeoutMs: Timeout * SECOND,
+      };
     },
 
     statements: (FunctionName) =>

@@ -12,7 +12,11 @@ export interface Statement {
   readonly conditional: boolean;
 }
 
+/** The description of the prebuilt policy's function. Any other function may have rules in its code. */
+export const PREBUILT_POLICY = 'Tells Auto Scaling which instances are idle';
+
 export interface FunctionFacts {
+  readonly description?: string;
   readonly variables: Readonly<Record<string, string>>;
   readonly memoryMb: number;
   readonly timeoutMs: number;

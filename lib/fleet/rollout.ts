@@ -52,6 +52,10 @@ export const rolloutSchema = v.looseObject({
   awaitedSince: v.optional(v.number()),
   /** How many new instances it has discarded as broken, without stopping. */
   discarded: v.optional(v.number()),
+  /** A few of the retired instances that it leaves to an operator, since they never started a worker and may run other work. */
+  stranded: v.optional(v.array(v.string())),
+  /** The capacity that the scaler leaves free below the group's maximum, so that a backlog cannot block the roll-out. */
+  reserved: v.optional(v.number()),
   /** Counts of instances: old ones that take work, retired ones, old ones that must stay, and new ones that take work. */
   progress: v.optional(v.looseObject({ old: v.number(), draining: v.number(), kept: v.number(), ready: v.number() })),
   /**
@@ -99,6 +103,8 @@ export const isRetired = ({ phase, record }: { readonly phase: Phase; readonly r
 export interface RolloutNeeds {
   /** Add this to the capacity that the jobs need. It stands for replacements whose old instances are still in service. */
   readonly extraCapacity: number;
+  /** Keep what the jobs need this far below the group's maximum. */
+  readonly reservedCapacity: number;
   /** The roll-out deals with new instances that take no work, so launch none to make up for them. */
   readonly handlesBroken: boolean;
   /** The roll-out is changing the desired capacity, which takes a few seconds. Leave it alone until the next tick. */
@@ -110,10 +116,12 @@ export interface RolloutNeeds {
  * but have no slots to offer and are no part of the desired capacity.
  */
 export function rolloutNeeds({ rollout }: { readonly rollout?: Rollout }, now: number): RolloutNeeds {
-  if (!isUnderWay(rollout)) return { extraCapacity: 0, handlesBroken: false, isChangingCapacity: false };
-  const { state, capacity, turn, awaitedSince } = rollout;
+  if (!isUnderWay(rollout))
+    return { extraCapacity: 0, reservedCapacity: 0, handlesBroken: false, isChangingCapacity: false };
+  const { state, capacity, turn, awaitedSince, reserved = 0 } = rollout;
   return {
     extraCapacity: capacity?.extra ?? 0,
+    reservedCapacity: reserved,
     handlesBroken: state !== 'running' || awaitedSince !== undefined,
     isChangingCapacity: now < (turn?.until ?? 0),
   };

@@ -1,4 +1,4 @@
-import type { Functions } from '../core/deployment.ts';
+import { type Functions, PREBUILT_POLICY } from '../core/deployment.ts';
 import { messageOf, SettingError } from '../core/errors.ts';
 import { findPolicyFunction, type Group } from '../core/group.ts';
 import { POLICY_VARIABLE, readPolicySettings } from '../policy/settings.ts';
@@ -27,4 +27,20 @@ export async function deployedRules(group: Group, functions: Functions, own?: st
     const fix = 'Correct it and deploy, or use the version of idlefence that wrote it.';
     throw new Error(`The policy's function has a setting that is refused. ${messageOf(cause)} ${fix}`, { cause });
   }
+}
+
+/** A roll-out cannot ask the rules in a handler's own code, so it starts only if there are none, or the user says so. */
+export async function refuseUnseenRules(group: Group, functions: Functions): Promise<void> {
+  const arn = findPolicyFunction(group.terminationPolicies);
+  if (!arn) return;
+  const doubt = await functions.describe(arn).then(
+    ({ description }) => description !== PREBUILT_POLICY && 'is a handler of your own',
+    (cause: unknown) => `could not be read (${messageOf(cause)}), and may be a handler of your own`,
+  );
+  if (!doubt) return;
+  throw new SettingError(
+    `The termination policy of ${group.name} ${doubt}. A roll-out does not see the keep rules and budgets in a handler's ` +
+      "code, and would terminate what they keep. Keep those instances with a label and the fence's keep setting, and " +
+      'then give --ignore-handler-rules.',
+  );
 }

@@ -72,11 +72,11 @@ function withDecision(item: GroupItem, { fleet, ...reading }: Reading, withoutTa
   const before = parseMemory(item.scaler);
   const { group, depth, now } = reading;
   if (!fleet && Math.abs(now - before.at) < SHORTEST_GAP_MS) return undefined;
-  const { extraCapacity, handlesBroken, isChangingCapacity } = rolloutNeeds(item, now);
+  const { isChangingCapacity, ...needs } = rolloutNeeds(item, now);
   if (isChangingCapacity && !withoutTable) return undefined;
   const survey = fleet && takeSurvey({ ...fleet, group, depth, now }, before);
   const paused = pauseIn(item, now) !== undefined;
-  const { sizing, memory } = decide(before, { ...reading, survey, paused, withoutTable, extraCapacity, handlesBroken });
+  const { sizing, memory } = decide(before, { ...reading, survey, paused, withoutTable, ...needs });
   return { ...item, sizing, scaler: toStored(memory) };
 }
 

@@ -16,6 +16,8 @@ export interface Situation extends Observation {
   readonly withoutTable: boolean;
   /** What a roll-out adds to the capacity. */
   readonly extraCapacity: number;
+  /** What a roll-out needs to be left free below the maximum, for its extra capacity and its draining instances. */
+  readonly reservedCapacity?: number;
   /** A roll-out deals with the broken instances, so they are not made up for. */
   readonly handlesBroken?: boolean;
   /** The waiting messages that are in FIFO queues. */
@@ -96,9 +98,11 @@ function whyNotShrink({ survey }: Memory, situation: Situation): SizingReason | 
 
 function withinLimits(choice: Choice, memory: Memory, situation: Situation): Choice {
   const { minSize, maxSize, desiredCapacity } = situation.group;
-  if (choice.capacity > maxSize) return { capacity: maxSize, reason: 'at-maximum' };
-  const obstacle = choice.capacity < desiredCapacity && whyNotShrink(memory, situation);
+  const { extraCapacity, reservedCapacity = 0 } = situation;
+  const most = Math.min(maxSize, Math.max(minSize, maxSize - reservedCapacity + extraCapacity));
+  const obstacle = Math.min(choice.capacity, most) < desiredCapacity && whyNotShrink(memory, situation);
   if (obstacle) return { capacity: desiredCapacity, reason: obstacle };
+  if (choice.capacity > most) return { capacity: most, reason: 'at-maximum' };
   return choice.capacity < minSize ? { capacity: minSize, reason: 'at-minimum' } : choice;
 }
 

@@ -14,7 +14,7 @@ import { IdleFenceControlPlane, labelled } from '../../infra/index.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
 import { deploymentOf } from '../support/deployment.ts';
 import { actionsIn, arnIn } from '../support/iam.ts';
-import { newApp, userStack } from '../support/stacks.ts';
+import { newApp, ownHandler, userStack } from '../support/stacks.ts';
 
 const scaling = { targetWait: Duration.seconds(30) };
 const ROOM = { minCapacity: 0, maxCapacity: 10 };
@@ -155,6 +155,15 @@ test.each([
     /targetWait.*from 1s to 12h/,
   ],
   ['a surge of 0', () => existing({ replaceOutdated: { surge: 0 } }), /a count such as 3, or a percentage/],
+  [
+    'a roll-out that cannot see the rules in a handler',
+    () => {
+      const stack = new Stack(newApp(), 'User');
+      const props = { groupName: 'workers', handler: ownHandler(stack), replaceOutdated: true };
+      return new IdleFenceControlPlane(stack, 'Fence', props);
+    },
+    /would terminate what they keep.*ignoreHandlerRules/,
+  ],
   ['a bare surge', () => existing({ replaceOutdated: '50%' }), /such as \{ surge: '50%' \}/],
   ['a roll-out in shadow mode', () => existing({ replaceOutdated: true, shadow: true }), /when you turn shadow off/],
   [

@@ -24,7 +24,7 @@ export async function rolling({ size = 4, busy = true, image, group, policy, rec
     fleet({
       policyAttached: true,
       policy,
-      reconciler: { policy, ...reconciler },
+      reconciler: { policy, workerInstalled: true, ...reconciler },
       group: { terminationHook: RETAINING, maxSize: 100, ...group },
       handle,
       ...options,

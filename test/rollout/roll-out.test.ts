@@ -2,10 +2,14 @@ import { mean } from 'd3-array';
 import { describe, expect, test } from 'vitest';
 import { statusText } from '../../lib/cli/commands/status.ts';
 import { sleep } from '../../lib/core/clock.ts';
+import { PREBUILT_POLICY } from '../../lib/core/deployment.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
+import { describeRollout } from '../../lib/fleet/rollout/reasons.ts';
 import { readSnapshot } from '../../lib/fleet/snapshot.ts';
+import { refuseUnseenRules } from '../../lib/operator/deployed-rules.ts';
 import { checkRefresh, checkRollout } from '../../lib/operator/doctor/rollout-checks.ts';
+import { replace } from '../../lib/operator/replace.ts';
 import { previewRollout, watchRollout } from '../../lib/operator/rollout.ts';
 import { summarize } from '../../lib/operator/status.ts';
 import { outOfService } from '../../lib/operator/verdict.ts';
@@ -109,6 +113,14 @@ test('a keep rule holds an instance back, even one that is draining, until the r
   expect([await s.ended(), s.aftermath()]).toEqual(['done', atRest(2, 2, 2, 2)]);
 });
 
+test("the command refuses to start unless it knows that no rule hides in a handler's code", async () => {
+  const group = { name: 'workers', terminationPolicies: ['arn:aws:lambda:us-east-1:123456789012:function:own:live'] };
+  const check = (describe) => refuseUnseenRules(group, { describe });
+  await check(async () => ({ description: PREBUILT_POLICY }));
+  await expect(check(async () => ({}))).rejects.toThrow(/is a handler of your own.*--ignore-handler-rules/);
+  await expect(check(() => Promise.reject(new Error('Denied')))).rejects.toThrow('could not be read (Denied)');
+});
+
 test('instances that were dead before hold up none of the others', async () => {
   const s = await rolling({ busy: false, size: 6, reconciler: { giveUpAfter: 'never' } });
   for (const id of s.old.slice(0, 2)) s.machines.get(id).switchOff();
@@ -180,6 +192,29 @@ describe('a bad image stops the roll-out, raises the alarm, and leaves the old f
     expect([await s.ended(), s.aftermath()]).toEqual(['done', atRest(...Array(12).fill(2))]);
   });
 });
+
+test.each([
+  ['a bad image', 4, 4, 'stopped'],
+  ['one bad host', 12, 1, 'done'],
+])(
+  'without workerInstalled, %s that starts no worker is left to an operator, under the alarm',
+  async (_, size, dead, state) => {
+    const s = await rolling({ size, busy: false, reconciler: { workerInstalled: false } });
+    const boot = s.group.options.onLaunch;
+    let launched = 0;
+    s.group.options.onLaunch = (instance) => ++launched <= dead || boot(instance);
+    await s.start('100%');
+    await s.advance(HOUR);
+    const ids = s.onStandby();
+    expect([ids.length, s.group.inService.length, s.extremes.fewestWorking]).toEqual([dead, size, size]);
+    expect([describeRollout(s.rollout()), s.reconciler.metrics.RolloutStopped]).toEqual([
+      expect.stringContaining(`replace --force ${ids.join(' ')}`),
+      1,
+    ]);
+    void replace({ group: 'simulated', ids, force: true }, s.services);
+    expect([await s.ended(), s.aftermath()]).toEqual([state, atRest(...Array(size).fill(state === 'done' ? 2 : 1))]);
+  },
+);
 
 describe('an operator', () => {
   test.each([
@@ -302,6 +337,21 @@ describe("with a user's own scaling", () => {
 });
 
 describe('with `scaling`', () => {
+  test.each([
+    [2, 'done', undefined, 2],
+    [12, 'done', undefined, 2],
+    [2, 'stopped', 'dead', undefined],
+  ])('a group that a backlog holds at its maximum of %i makes room, and is %s', async (size, state, image, version) => {
+    const s = await rolling({ size, image, group: { maxSize: size }, reconciler: { targetWait: '30s' } });
+    await s.advance(5 * MINUTE);
+    await s.start('25%');
+    expect([await s.ended(), s.queue.depth.waiting > 0]).toEqual([state, true]);
+    await s.advance(3 * MINUTE);
+    expect([s.group.desiredCapacity, s.killed]).toEqual([size, []]);
+    if (version) expect(s.aftermath()).toEqual(atRest(...Array(size).fill(version)));
+    expect(s.extremes).toEqual({ most: size, fewestWorking: size - Math.ceil(size / 10) });
+  });
+
   test.each([
     ['done', undefined, 2],
     ['stopped', 'dead', 1],

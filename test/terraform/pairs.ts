@@ -98,7 +98,7 @@ export const PAIRS = {
       handler: ownHandler(stack, { timeout: Duration.seconds(5) }),
       recordAccess: 'any-instance',
       giveUpAfter: false,
-      replaceOutdated: { surge: 3 },
+      replaceOutdated: { surge: 3, ignoreHandlerRules: true },
       alarmActions: [new SnsAction(Topic.fromTopicArn(stack, 'Pager', PAGER))],
     }),
     variables: {
@@ -109,7 +109,7 @@ export const PAIRS = {
       handler_dir: join(ROOT, 'dist', 'lambda', 'service-role'),
       record_access: 'any-instance',
       give_up_after: 'never',
-      replace_outdated: { surge: 3 },
+      replace_outdated: { surge: 3, ignore_handler_rules: true },
       alarm_actions: [PAGER],
       package: ROOT,
     },

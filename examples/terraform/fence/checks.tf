@@ -50,6 +50,11 @@ resource "terraform_data" "checks" {
     }
 
     precondition {
+      condition     = var.handler_dir == null || alltrue(var.replace_outdated[*].ignore_handler_rules)
+      error_message = "A roll-out does not see the keep rules and budgets in handler_dir, and would terminate what they keep. Keep those instances with a label and keep, and then set ignore_handler_rules in replace_outdated."
+    }
+
+    precondition {
       condition     = var.queue_kms_key_arn == null || var.queue_arn != null
       error_message = "queue_kms_key_arn needs queue_arn."
     }

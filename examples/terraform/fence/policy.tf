@@ -15,7 +15,7 @@ data "archive_file" "policy" {
 
 resource "aws_lambda_function" "policy" {
   function_name    = var.name
-  description      = "Tells Auto Scaling which instances are idle"
+  description      = var.handler_dir == null ? "Tells Auto Scaling which instances are idle" : "A termination policy of your own"
   role             = aws_iam_role.policy.arn
   runtime          = "nodejs24.x"
   architectures    = [var.architecture]

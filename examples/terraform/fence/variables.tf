@@ -95,7 +95,7 @@ variable "scaling" {
 
 variable "replace_outdated" {
   description = "Replaces the instances whenever the launch template changes. {} turns it on. Give the group no instance_refresh."
-  type        = object({ surge = optional(string, "25%") })
+  type        = object({ surge = optional(string, "25%"), ignore_handler_rules = optional(bool, false) })
   default     = null
 
   validation {

@@ -7,7 +7,7 @@ import { flagOf } from '../../core/spelling.ts';
 import { surgeSchema } from '../../core/surge.ts';
 import { describeRollout } from '../../fleet/rollout/reasons.ts';
 import type { Rollout } from '../../fleet/rollout.ts';
-import { deployedRules } from '../../operator/deployed-rules.ts';
+import { deployedRules, refuseUnseenRules } from '../../operator/deployed-rules.ts';
 import { findGroup } from '../../operator/group.ts';
 import {
   previewRollout,
@@ -25,11 +25,13 @@ import { EXIT_STATUS, progressPrinter } from '../progress.ts';
 import { connectToGroup, type Target } from '../target.ts';
 
 const ACTIONS = ['outdated', 'all', 'watch', 'pause', 'resume', 'cancel'] as const;
+const STARTING_FLAGS = ['surge', 'dryRun', 'ignoreHandlerRules'] as const;
 type Action = (typeof ACTIONS)[number];
 
 export interface RolloutOptions extends TargetOptions, Readonly<Partial<Record<Action, boolean>>> {
   readonly surge?: string;
   readonly dryRun?: boolean;
+  readonly ignoreHandlerRules?: boolean;
   readonly wait?: boolean;
   readonly timeout?: string;
 }
@@ -40,7 +42,7 @@ const UNATTENDED =
 
 /** The flags among `options` that only a roll-out takes. */
 export function rolloutFlagsIn(options: RolloutOptions): string[] {
-  const given = [...ACTIONS, 'surge', 'dryRun'] as const;
+  const given = [...ACTIONS, ...STARTING_FLAGS] as const;
   const flags = given.filter((name) => options[name] !== undefined).map((name) => flagOf(name));
   return options.wait === false ? [...flags, '--no-wait'] : flags;
 }
@@ -49,8 +51,9 @@ function readAction(options: RolloutOptions): Action {
   const [action, other] = ACTIONS.filter((name) => options[name] && !(name === 'outdated' && options.all));
   if (!action) throw new SettingError('Give instance ids, or --outdated or --all to start a roll-out.');
   if (other) throw new SettingError(`Give only one of --${action} and --${other}.`);
-  const stray = options.surge !== undefined ? '--surge' : options.dryRun && '--dry-run';
-  if (stray && action !== 'outdated' && action !== 'all') throw new SettingError(`${stray} needs --outdated or --all.`);
+  const stray = STARTING_FLAGS.find((name) => options[name] !== undefined);
+  if (stray && action !== 'outdated' && action !== 'all')
+    throw new SettingError(`${flagOf(stray)} needs --outdated or --all.`);
   return action;
 }
 
@@ -90,6 +93,7 @@ export async function runRollout(options: RolloutOptions): Promise<void> {
     if (options.dryRun || found.outdated.length + Object.keys(found.kept).length === 0) {
       return print(options.json, { group: name, outcome: options.dryRun ? 'dry-run' : 'done', ...found }, text);
     }
+    if (!options.ignoreHandlerRules) await refuseUnseenRules(group, functions());
     tell(text);
     rollout = await startRollout(group, request, target);
   } else if (action !== 'watch') rollout = await steerRollout(group, action, target);

@@ -94,6 +94,7 @@ export function replaceCommand(): Command {
     .option('--all', 'the same, for every instance that is in the group now')
     .option('--surge <count|percent>', `how much extra capacity the roll-out may run (default: ${DEFAULT_SURGE})`)
     .option('--dry-run', 'show what the roll-out would replace, and change nothing')
+    .option('--ignore-handler-rules', 'roll out although your own handler may have keep rules in its code')
     .option('--no-wait', 'do not watch the roll-out')
     .option('--watch', 'follow the roll-out that is under way')
     .option('--pause', 'pause the roll-out, and put its draining instances back to work')

@@ -1,5 +1,6 @@
 // Works out a roll-out's next state, together with its next moves. Everything here is pure.
-import type { Group } from '../../core/group.ts';
+import { type Group, totalCapacity } from '../../core/group.ts';
+import { surgeCapacity } from '../../core/surge.ts';
 import { PASS_MS } from '../../core/timing.ts';
 import type { Rollout } from '../rollout.ts';
 import { judge } from './health.ts';
@@ -17,6 +18,9 @@ export interface Circumstances {
 }
 
 const MOST_CULPRITS = 5;
+/** A group that a backlog holds at its maximum gives up this share of it, to make room for replacements. */
+const RESERVED_SHARE = 0.1;
+const NEEDS_ROOM: readonly unknown[] = ['no-room', 'launching', 'draining', 'checking'] satisfies RolloutReason[];
 
 /**
  * Tells the group's own desired capacity from what the roll-out has added. A value that someone else has set is taken as
@@ -38,6 +42,16 @@ export function capacityNow({ capacity }: Rollout, group: Group, hasScaler: bool
 function whyBlocked({ suspendedProcesses }: Group, isRefreshing: boolean): RolloutReason | undefined {
   if (suspendedProcesses.some((process) => process === 'Launch' || process === 'Terminate')) return 'suspended';
   return isRefreshing ? 'refreshing' : undefined;
+}
+
+/** The room that one replacement needs, or more as the surge allows. It is 0 if that would leave nothing at work. */
+function reservedCapacity({ situation: { group, members }, replaceable, retired }: Survey, surge: string): number {
+  const { minSize, maxSize } = group;
+  if (replaceable.length + retired.length === 0) return 0;
+  const heaviest = [...replaceable, ...retired].reduce((most, { weight }) => Math.max(most, weight), 0);
+  const share = Math.min(surgeCapacity(surge, maxSize), Math.ceil(RESERVED_SHARE * maxSize));
+  const most = Math.min(maxSize - Math.max(minSize, 1), totalCapacity(members));
+  return heaviest > most ? 0 : Math.min(Math.max(share, heaviest), most);
 }
 
 export function advance(
@@ -90,6 +104,10 @@ export function advance(
   const hasEnded = isAtRest && (isRunning ? old === 0 && !isUntried : !pause && isSurveyed);
   const reason = isRunning ? moves.reason : rollout.reason;
   const awaitedSince = moves.retire.length > 0 ? now : (rollout.awaitedSince ?? now);
+  const stranded = survey.retired.filter((member) => survey.mayRunUnknownWork(member)).map(({ id }) => id);
+  const leaving = survey.retired.length - stranded.length + moves.retire.length;
+  const needsRoom = isRunning ? NEEDS_ROOM.includes(reason) && old + leaving > 0 : !pause && moves.extra + leaving > 0;
+  const reserved = isRunning ? reservedCapacity(survey, rollout.surge) : rollout.reserved;
   return {
     moves,
     rollout: {
@@ -106,6 +124,8 @@ export function advance(
       discarded: (rollout.discarded ?? 0) + moves.retire.length - replaced,
       capacity,
       excused,
+      stranded: stranded.length > 0 ? stranded.slice(0, MOST_CULPRITS) : undefined,
+      reserved: needsRoom ? reserved : undefined,
       progress: {
         old: old - survey.kept.length - replaced + moves.restore.filter((member) => survey.isOld(member)).length,
         draining: survey.retired.length - moves.restore.length + moves.retire.length,

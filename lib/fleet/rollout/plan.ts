@@ -90,7 +90,7 @@ const mayDiscard = (survey: Survey, member: Member): boolean =>
 
 function mayTerminate(survey: Survey, member: Member, isProven: boolean): boolean {
   const { now, group } = survey.situation;
-  if (group.suspendedProcesses.includes('Terminate')) return false;
+  if (group.suspendedProcesses.includes('Terminate') || survey.mayRunUnknownWork(member)) return false;
   if (!survey.isOld(member) || isDoubted(member) || survey.isFailed(member) || member.record?.claim) return true;
   const { idleSince = now, retiredAt = now } = member.record ?? {};
   // The instance's own clock gave `idleSince`, and may have been days fast.

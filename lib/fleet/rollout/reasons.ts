@@ -25,8 +25,7 @@ export type RolloutReason = keyof typeof ROLLOUT_REASONS;
 /** Nothing but a person is likely to end these waits, so a long one raises the alarm. */
 export const BLOCKED: readonly (string | undefined)[] = ['suspended', 'no-room', 'no-budget'] satisfies RolloutReason[];
 
-/** A roll-out's state in a few sentences, for the log and the commands. */
-export function describeRollout(rollout: Rollout): string {
+function describeState(rollout: Rollout): string {
   const { state, paused, startedAt, endedAt, progress, culprits = [] } = rollout;
   // The stored reason follows an operator's pause only at the next pass.
   const reason = paused && state === 'running' ? 'paused' : rollout.reason === 'paused' ? '' : (rollout.reason ?? '');
@@ -41,4 +40,14 @@ export function describeRollout(rollout: Rollout): string {
     return why || "The roll-out begins at the reconciler's next pass, within a minute.";
   const { old, draining, kept, ready } = progress;
   return `Rolling out: ${ready} new at work, ${old} old at work, ${draining} draining, ${kept} kept. ${why}`.trim();
+}
+
+/** A roll-out's state in a few sentences, for the log and the commands. */
+export function describeRollout(rollout: Rollout): string {
+  const { stranded } = rollout;
+  if (!stranded) return describeState(rollout);
+  return (
+    `${describeState(rollout)} Instances that never started a worker may run other work, so they are left on standby, ` +
+    `and are still billed. Check them, and terminate them with \`idlefence replace --force ${stranded.join(' ')}\`.`
+  );
 }

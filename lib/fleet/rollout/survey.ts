@@ -24,6 +24,8 @@ export interface Situation {
   readonly launchTimes: ReadonlyMap<string, number>;
   readonly policy: PolicySettings;
   readonly centralProtection: boolean;
+  /** The instances run nothing but the worker, so one that has never started it is running no work. */
+  readonly workerInstalled?: boolean;
   readonly all?: boolean;
   readonly startedAt: number;
   /** When the first began of the roll-outs that have taken over from one another. */
@@ -111,6 +113,11 @@ export class Survey {
     const others = new Set([...this.recent, ...this.leftOver]);
     const isDead = (member: Member): boolean => isDoubted(member) && !member.record?.drain && !others.has(member);
     return totalCapacity(this.counted.filter(isServing).filter(isDead));
+  }
+
+  /** Rule 1: an instance that no worker has ever spoken for may be running work that takes no holds. */
+  mayRunUnknownWork({ recordState }: Member): boolean {
+    return recordState === 'unknown' && !this.situation.workerInstalled;
   }
 
   /** Protection that the reconciler did not set shows that someone wants to keep the instance. */

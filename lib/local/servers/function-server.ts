@@ -1,5 +1,5 @@
 import { createServer } from 'node:http';
-import { ONE_CORE_MB } from '../../core/deployment.ts';
+import { ONE_CORE_MB, PREBUILT_POLICY } from '../../core/deployment.ts';
 import { type LocalServer, listen } from './emulators.ts';
 
 /** The server reads this object at each request, so a change to it shows at once. */
@@ -7,6 +7,7 @@ export interface FunctionDescription {
   readonly arn: string;
   readonly variables: Readonly<Record<string, string>>;
   /** @default as the construct sets them */
+  readonly description?: string;
   readonly memoryMb?: number;
   readonly timeoutSeconds?: number;
   /** The statements of its resource policy. */
@@ -24,13 +25,26 @@ export const invokeGrant = (arn: string, roleArn: string): object => ({
 export function startFunctionServer(described: FunctionDescription): Promise<LocalServer> {
   return listen(
     createServer(({ url = '' }, response) => {
-      const { arn, variables, statements, memoryMb = ONE_CORE_MB, timeoutSeconds = 5 } = described;
+      const {
+        arn,
+        variables,
+        statements,
+        description = PREBUILT_POLICY,
+        memoryMb = ONE_CORE_MB,
+        timeoutSeconds = 5,
+      } = described;
       const size = { MemorySize: memoryMb, Timeout: timeoutSeconds };
       const path = `/2015-03-31/functions/${encodeURIComponent(arn)}`;
       const pages = new Map<string, object | undefined>([
         [
           `${path}/configuration`,
-          { FunctionArn: arn, State: 'Active', ...size, Environment: { Variables: variables } },
+          {
+            FunctionArn: arn,
+            Description: description,
+            State: 'Active',
+            ...size,
+            Environment: { Variables: variables },
+          },
         ],
         [`${path}/policy`, statements.length > 0 ? { Policy: JSON.stringify({ Statement: statements }) } : undefined],
       ]);

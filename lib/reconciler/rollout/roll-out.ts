@@ -46,7 +46,7 @@ async function store(
 async function surveyFor(step: Step, { group, members }: Snapshot, rollout: Rollout, sources: readonly string[]) {
   const unheard = members.filter((member) => isCounted(member) && isDoubted(member)).map(({ id }) => id);
   const launchTimes = await step.askEc2(unheard, (ec2, batch) => ec2.launchTimes(batch));
-  const { policy, centralProtection } = step.settings;
+  const { policy, centralProtection, workerInstalled } = step.settings;
   const { now } = step;
   const { all, startedAt = now, launchingSince = startedAt } = rollout;
   return new Survey({
@@ -56,6 +56,7 @@ async function surveyFor(step: Step, { group, members }: Snapshot, rollout: Roll
     launchTimes,
     policy,
     centralProtection,
+    workerInstalled,
     all,
     startedAt,
     launchingSince,
@@ -64,9 +65,10 @@ async function surveyFor(step: Step, { group, members }: Snapshot, rollout: Roll
 }
 
 function report(step: Step, before: Rollout | undefined, rollout: Rollout): void {
-  const { state, reason, reasonSince = step.now, progress, endedAt } = rollout;
+  const { state, reason, reasonSince = step.now, progress, endedAt, stranded } = rollout;
   const isBlocked = state === 'running' && BLOCKED.includes(reason);
-  const alarms = state === 'stopped' || (isBlocked && step.now - reasonSince >= BLOCKED_ALARM_MS);
+  const alarms =
+    state === 'stopped' || stranded !== undefined || (isBlocked && step.now - reasonSince >= BLOCKED_ALARM_MS);
   const remaining = state === 'running' && progress ? progress.old + progress.draining + progress.kept : 0;
   step.services.publish(step.settings.group, {
     [ROLLOUT_METRICS.stopped]: Number(alarms),
@@ -74,7 +76,7 @@ function report(step: Step, before: Rollout | undefined, rollout: Rollout): void
   });
   const message = describeRollout(rollout);
   if (before && message === describeRollout(before)) return;
-  const level = state === 'stopped' ? 'error' : isBlocked ? 'warn' : 'info';
+  const level = state === 'stopped' ? 'error' : isBlocked || stranded ? 'warn' : 'info';
   step.services.log({ level, event: `rollout-${state}`, message, reason, ...progress, endedAt });
 }
 
