@@ -78,6 +78,8 @@ export class Recovery {
     const inquiry = this.#inquiries.get(holdId) ?? { failures: 0, retryAt: Number.NEGATIVE_INFINITY };
     this.#inquiries.set(holdId, inquiry);
     if (inquiry.cleaning || clock.monotonic() < inquiry.retryAt) return false;
+    // The write that removes it has yet to land. The user's clean-up has run, and need not run again.
+    if (isDeepStrictEqual(inquiry.proved, hold)) return true;
 
     const finding = host.examine(holdId, hold);
     // This worker's clean-up command may know nothing of the jobs of a queue that it does not serve.

@@ -147,12 +147,14 @@ export function withOrdinaryLease(record: InstanceRecord, claimId: string, newId
 export function seal(changed: InstanceRecord, revision: string, now: number): InstanceRecord {
   const record = { ...changed, cordon: cordonToStore(changed) };
   const held = isHeld(record);
+  // Rule 4: expiry must not erase a hold. Nor may it erase the only sign that a roll-out put the instance on standby.
+  const mustLast = held || record.retiredAt !== undefined;
   return {
     ...record,
     ...indexAttributes(record, now),
     revision,
     idleSince: held ? undefined : (record.idleSince ?? now),
-    // Rule 4: expiry must not erase a hold. The time never moves back, so a slow clock cannot expire a claim either.
-    expiresAt: held ? undefined : Math.max(record.expiresAt ?? 0, Math.ceil((now + RECORD_TTL_MS) / SECOND)),
+    // The time never moves back, so a slow clock cannot expire a claim.
+    expiresAt: mustLast ? undefined : Math.max(record.expiresAt ?? 0, Math.ceil((now + RECORD_TTL_MS) / SECOND)),
   };
 }

@@ -114,10 +114,10 @@ function mayBePaused(groupItem: Reading): Fault {
 }
 
 /** A paused group gives up no instance, and those that were cordoned go back to work. */
-async function standDown(call: Call): Promise<undefined> {
+async function standDown(call: Call): Promise<Fault | undefined> {
   for (const { id } of allCandidates(call)) setReason(call, id, 'paused');
   await withdrawCordons(call);
-  return undefined;
+  return call.indexFault;
 }
 
 /**
@@ -131,9 +131,9 @@ function yieldsToRollout({ behaviour, clock }: Call, groupItem: Reading): boolea
   return behaviour.onlyLaunches && clock.now() < rollsOutUntil;
 }
 
-function leaveToRollout(call: Call): undefined {
+function leaveToRollout(call: Call): Fault | undefined {
   for (const { id } of allCandidates(call)) setReason(call, id, 'rolling-out');
-  return undefined;
+  return call.indexFault;
 }
 
 /** The cause's budget, less the instances that earlier calls answered and that are still on their way out. */

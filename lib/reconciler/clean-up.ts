@@ -18,7 +18,8 @@ async function listKeys(step: Step, range: IndexRange): Promise<string[]> {
 
 /**
  * Rule 4: removes a record only when EC2 says `terminated`. An instance that EC2 does not know keeps its record,
- * since EC2 does not know a new instance at first either. That record expires by itself, unless it has a hold.
+ * since EC2 does not know a new instance at first either. That record expires by itself, unless it has a hold or
+ * a roll-out has retired the instance.
  * @returns the records that it has removed
  */
 export async function cleanUp(step: Step, group: Group): Promise<InstanceRecord[]> {

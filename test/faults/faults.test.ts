@@ -57,6 +57,7 @@ test.each([
   [467, "a stand-in record that the policy's slow clock took for an idle instance"],
   [3225, 'copies whose replies were lost, beside an original that ran'],
   [4440, 'a renewal that came too late after a slow receive'],
+  [86, 'an instance left on standby, whose slow clock had expired its record'],
 ])('seed %i, which once found %s, has no violation', async (seed) => {
   expect((await runTrial(seed, { oneQueue: true })).violations).toEqual([]);
 });

@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { sleep } from '../../lib/core/clock.ts';
 import { HOUR, MINUTE } from '../../lib/core/timing.ts';
 import { isHeld } from '../../lib/fence/record.ts';
+import { Recovery } from '../../lib/fence/recovery.ts';
 import { withClaim, withHold } from '../../lib/fence/transitions.ts';
 import { holdOf } from '../support/records.ts';
 import { down, world } from '../support/world.ts';
@@ -225,6 +226,15 @@ describe("another worker's hold", () => {
     expect(stays()).toBe(true);
     await w.advance(2 * MINUTE);
     expect([stays(), prefixes]).toEqual([false, Array(3).fill('idlefence-old')]);
+  });
+
+  test('is cleaned up after once, although a write that was under way still shows it', async () => {
+    const prefixes = [];
+    const cleanUp = async (prefix) => void prefixes.push(prefix);
+    const recovery = new Recovery({ ...world(), host: { examine: () => 'ended' }, log() {}, cleanUp }, 'jobs');
+    const holds = { old: holdOf({ needsCleanup: true, source: 'jobs' }) };
+    expect([await recovery.examine(holds), await recovery.examine(holds)]).toEqual([true, true]);
+    expect(prefixes).toEqual(['idlefence-old']);
   });
 
   test("is not cleared by the clean-up of another queue's worker", async () => {

@@ -114,6 +114,13 @@ test('a lease never shrinks, except that an endless one becomes a whole long lea
   expect(shortened).toBeGreaterThan(0);
 });
 
+test("a retired instance's record does not expire, however slow the clock that writes it", async () => {
+  await forEveryStep(({ after }) => {
+    const retired = seal(annotations.withNotes(after, { retiredAt: START }), 'r', 0);
+    expect(retired.expiresAt).toBeUndefined();
+  });
+});
+
 test('no annotation changes the holds or the claim', async () => {
   const { cordonToStore: _, ...changes } = annotations;
   const argumentsFor = {

@@ -78,6 +78,19 @@ describe('what may go', () => {
     expect(await w.ask(fleet, 1)).toMatchObject({ ids: [], fault: { detail: expect.stringMatching('ledger') } });
   });
 
+  test.each([
+    ['is paused', { pausedAt: 0 }],
+    ['awaits the launches of a roll-out', { awaitsLaunchesUntil: Number.MAX_SAFE_INTEGER }],
+  ])('a group that %s gives up nothing, and still reports an index that cannot be read', async (_, ledger) => {
+    const w = world();
+    const fleet = await w.seed(many(3, 'a'));
+    const groupItem = { kind: 'found', record: { ...recordOf(fleet[0], w.clock.now()), ledger } };
+    w.policyStore.on.get = async (real, arns) =>
+      (await real()).map((reading, index) => (arns[index].startsWith('ledger:') ? groupItem : reading));
+    w.policyStore.on.list = denied;
+    expect(await w.ask(fleet, 1)).toMatchObject({ ids: [], fault: { reason: 'access-denied' } });
+  });
+
   test('nothing wanted, or nothing suggested, gives an empty answer and no write', async () => {
     const w = world();
     const fleet = await w.seed(many(3, 'a'));

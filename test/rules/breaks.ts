@@ -81,7 +81,7 @@ const table = [
   ],
   [4, 'silence-as-death', 'reconciler/hooks.ts', "['stopped', 'terminated'].includes(states.get(id) ?? '')", 'true'],
   [4, 'stale-ec2-state', 'reconciler/hooks.ts', '(current, read.revision)', '(current, current.revision)'],
-  [4, 'expire-hold', 'fence/transitions.ts', 'expiresAt: held ? undefined :', 'expiresAt:'],
+  [4, 'expire-hold', 'fence/transitions.ts', 'expiresAt: mustLast ? undefined :', 'expiresAt:'],
   [4, 'stale-proof', 'fence/recovery.ts', 'proved && isDeepStrictEqual(proved, next.holds[holdId])', 'proved'],
   [
     5,
