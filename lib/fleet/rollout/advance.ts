@@ -29,7 +29,8 @@ const NEEDS_ROOM: readonly unknown[] = ['no-room', 'launching', 'draining', 'che
 export function capacityNow({ capacity }: Rollout, group: Group, hasScaler: boolean, now: number): Capacity {
   const { desiredCapacity: desired, minSize, maxSize } = group;
   const sent = capacity?.sent?.filter(({ until }) => now < until) ?? [];
-  const wasSent = sent.some(({ value }) => value === desired);
+  // A request that can no longer land may have landed since the last look, which an outage can have put long ago.
+  const wasSent = capacity?.sent?.some(({ value }) => value === desired);
   const isOurs = capacity !== undefined && (wasSent || (desired >= capacity.least && desired <= capacity.most));
   const given = isOurs ? capacity.own : desired - (hasScaler ? (capacity?.extra ?? 0) : 0);
   const own = Math.min(Math.max(given, minSize), maxSize);
