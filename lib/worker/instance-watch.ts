@@ -37,6 +37,8 @@ export class InstanceWatch implements InstanceView {
   /** Since when every reading has found no target state. */
   #missingSince: number | undefined;
   #interruption: Notice | undefined;
+  /** The interruption's deadline on the monotonic clock, since the wall clock may be set before it comes. */
+  #abortAt = Number.POSITIVE_INFINITY;
   #rebalanceAt = Number.NEGATIVE_INFINITY;
   #cancel: (() => void) | undefined;
   #stopped = false;
@@ -53,6 +55,11 @@ export class InstanceWatch implements InstanceView {
   /** How much longer a Spot rebalance recommendation cordons the instance. */
   get rebalancingMs(): number {
     return Math.min(REBALANCE_MS, this.#rebalanceAt + REBALANCE_MS - this.#services.clock.now());
+  }
+
+  /** How long it is until the deadline of a Spot interruption's notice. */
+  get untilDeadlineMs(): number {
+    return this.#abortAt - this.#services.clock.monotonic();
   }
 
   /** Auto Scaling is ending the instance or taking it to the warm pool, whatever more urgent notice there is. */
@@ -127,13 +134,15 @@ export class InstanceWatch implements InstanceView {
   }
 
   #sawSpot({ interruptionAt, rebalanceAt = Number.NEGATIVE_INFINITY }: SpotNotices): void {
-    const now = this.#services.clock.now();
+    const { clock } = this.#services;
     this.#rebalanceAt = rebalanceAt;
     if (interruptionAt === undefined) this.#interruption = undefined;
-    else {
+    else if (!this.#interruption) {
+      const now = clock.now();
       // No warning is longer than two minutes, whatever this machine's clock makes of it.
-      const deadline = new Date(Math.min(interruptionAt, now + SPOT_WARNING_MS) - HAND_BACK_MS);
-      this.#interruption ??= { why: 'spot-interruption', deadline };
+      const leftMs = Math.min(interruptionAt - now, SPOT_WARNING_MS) - HAND_BACK_MS;
+      this.#abortAt = clock.monotonic() + leftMs;
+      this.#interruption = { why: 'spot-interruption', deadline: new Date(now + leftMs) };
     }
     this.#update(this.targetState);
   }

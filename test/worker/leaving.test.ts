@@ -123,6 +123,30 @@ describe('a Spot interruption', () => {
     expect(w.runs).toHaveLength(2);
   });
 
+  test.each([
+    ['forward', 2 * HOUR],
+    ['back', -2 * HOUR],
+  ])('aborts a job that starts after the notice on time, though the clock has since been set %s', async (_, jumpMs) => {
+    const w = world();
+    let skewMs = -2 * HOUR;
+    const worker = w.startWorker('i-1', { clock: { ...w.clock, now: () => w.clock.now() + skewMs } });
+    await w.advance(3000);
+    // The notice is read, and the clock is set, while the job's hold is being written.
+    const written = Promise.withResolvers();
+    worker.store.on.swap = (real) => written.promise.then(real);
+    w.send(HOUR);
+    await w.advance(1000);
+    interrupt(w, worker);
+    await w.advance(1500);
+    expect([worker.events().includes('instance-notice'), w.runs]).toEqual([true, []]);
+    skewMs += jumpMs;
+    written.resolve();
+    await w.advance(85_000);
+    expect(w.runs.map(({ signal }) => signal.aborted)).toEqual([false]);
+    await w.advance(10_000);
+    expect([w.runs[0].signal.reason?.why, w.queue.visible]).toEqual(['interrupted', 1]);
+  });
+
   test('is heard although the target state cannot be read', async () => {
     const { w, worker } = await running([HOUR]);
     worker.targetState = () => Promise.reject(new Error('503'));

@@ -5,7 +5,6 @@ import type { WorkerSettings } from '../../core/settings.ts';
 import { SECOND } from '../../core/timing.ts';
 import { STALE_AFTER_MS } from '../../fence/hold-keeper.ts';
 import { JobNotices } from '../job-notices.ts';
-import type { JobStats } from '../job-stats.ts';
 import type { WorkerState } from '../work.ts';
 import { type AbortCause, JobAborted, type JobHandler } from './job.ts';
 
@@ -29,15 +28,17 @@ export class Attempt {
   over: Promise<unknown> = Promise.resolve();
   readonly #runtime: Runtime;
   readonly #settings: AttemptSettings;
+  readonly #state: WorkerState;
   readonly #controller = new AbortController();
   readonly #notices = new JobNotices();
   readonly #overdue = Promise.withResolvers<undefined>();
   readonly #timers: (() => void)[] = [];
   #interrupted = false;
 
-  constructor(runtime: Runtime, settings: AttemptSettings) {
+  constructor(runtime: Runtime, settings: AttemptSettings, state: WorkerState) {
     this.#runtime = runtime;
     this.#settings = settings;
+    this.#state = state;
   }
 
   abort(why: AbortCause): void {
@@ -52,18 +53,19 @@ export class Attempt {
   notify(notice: Notice | undefined, cannotHandOver: boolean): void {
     if (notice?.deadline && !this.#interrupted) {
       this.#interrupted = true;
-      this.#after(notice.deadline.getTime() - this.#runtime.clock.now(), () => this.abort('interrupted'));
+      this.#after(this.#state.instance.untilDeadlineMs, () => this.abort('interrupted'));
     }
     if (!cannotHandOver || notice?.deadline) this.#notices.post(notice);
   }
 
-  async run(job: Job, handle: JobHandler, { keeper, stats }: WorkerState): Promise<AttemptEnding> {
+  async run(job: Job, handle: JobHandler): Promise<AttemptEnding> {
+    const { keeper, stats } = this.#state;
     const { jobTimeoutMs } = this.#settings;
     const { signal } = this.#controller;
     if (jobTimeoutMs !== undefined) this.#after(jobTimeoutMs, () => this.abort('timeout'));
     // Until the record shows a long job, the policy takes this instance for one that will soon be free.
     if (!stats.jobsAreShort) this.#after(STALE_AFTER_MS, () => keeper.refreshIfStale());
-    const called = this.#call(job, handle, stats);
+    const called = this.#call(job, handle);
     this.over = called;
     const ending = await Promise.race([called, this.#overdue.promise]);
     for (const cancel of this.#timers) cancel();
@@ -74,9 +76,9 @@ export class Attempt {
     this.#timers.push(this.#runtime.clock.after(delayMs, action));
   }
 
-  async #call(job: Job, handle: JobHandler, stats: JobStats): Promise<AttemptEnding> {
+  async #call(job: Job, handle: JobHandler): Promise<AttemptEnding> {
     const { signal } = this.#controller;
-    const { report, end } = stats.begin(job.id, { queue: job.queue });
+    const { report, end } = this.#state.stats.begin(job.id, { queue: job.queue });
     let handedOver = false;
     const handOver = (): void => {
       handedOver = true;

@@ -133,7 +133,7 @@ export class JobRunner {
     const { clock, log } = this.#services;
     const { streak, handle, facts } = this.#parts;
     const { job, startBy } = delivery;
-    const attempt = new Attempt(this.#services, this.#settings);
+    const attempt = new Attempt(this.#services, this.#settings, this.#parts);
     // Handing over the last receive of a FIFO message would dead-letter it.
     const cannotHandOver = kept || (facts.fifo && isLastAttempt(job, facts));
     const stopWatching = delivery.watch((why) => attempt.abort(why));
@@ -144,7 +144,7 @@ export class JobRunner {
 
     const startedAt = clock.monotonic();
     const offer: JobHandler = (_, context) => handle(job, { ...context, startBy } satisfies Offer as JobContext);
-    const ending = await attempt.run(job, offer, this.#parts);
+    const ending = await attempt.run(job, offer);
     this.#running.delete(running);
     stopWatching();
     if (ending.kind === 'threw' && ending.error instanceof JobDeclined) {
