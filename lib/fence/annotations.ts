@@ -3,7 +3,7 @@
 import type { Labels } from '../core/labels.ts';
 import { DRAIN_CAUSE } from '../core/names.ts';
 import { ENDLESS_LEASE_MS } from '../core/timing.ts';
-import type { Cordon, InstanceRecord, Slots } from './record.ts';
+import type { Cordon, Failing, InstanceRecord, Slots } from './record.ts';
 
 /** What the reconciler remembers of an instance from one pass to the next. */
 export type ReconcilerNotes = Pick<
@@ -49,14 +49,14 @@ export function withoutOnTerminate(record: InstanceRecord): InstanceRecord {
   return { ...record, farewells: undefined };
 }
 
-/** @param since when the worker began to fail its jobs from `source`, or nothing if it is not failing */
+/** @param failing how the worker is failing its jobs from `source`, or nothing if it is not */
 export function withFailing(
   record: InstanceRecord,
   workerId: string,
   source: string,
-  since: number | undefined,
+  failing: Failing | undefined,
 ): InstanceRecord {
-  const own = since === undefined ? undefined : { since, source, silentAt: record.silentAt };
+  const own = failing && { ...failing, source, silentAt: record.silentAt };
   return { ...record, failing: withWorkerEntry(record, record.failing, workerId, own) };
 }
 

@@ -119,6 +119,13 @@ const pendingOnTerminate = object({
   stalls: v.optional(v.array(v.string())),
 });
 
+const failing = object({
+  since: number,
+  /** The failed jobs were of several FIFO groups, so one bad message that blocks its group does not explain them. */
+  inSeveralGroups: v.optional(v.boolean()),
+});
+export type Failing = v.InferOutput<typeof failing>;
+
 const slots = object({
   /** How many jobs the worker runs at once. It is 0 while the worker is stopping, or its instance is not in service. */
   count: number,
@@ -203,7 +210,7 @@ const record = object({
   usualJobMs: v.optional(number),
   labels: byWorker(object({ values: v.record(v.string(), v.string()), silentAt: number })),
   /** The workers that have failed several different jobs in a row, so that the fault may be this instance's. */
-  failing: byWorker(object({ since: number, silentAt: number, source: v.optional(v.string()) })),
+  failing: byWorker(object({ ...failing.entries, silentAt: number, source: v.optional(v.string()) })),
   /** What each worker of a queue tells the scaler. */
   slots: byWorker(slots),
 

@@ -67,10 +67,10 @@ export class JobAnnotations implements WriteContributor {
     for (const [queue, streak] of streaks) {
       for (const [id, entry] of Object.entries(this.#hasWritten ? {} : (record.failing ?? {}))) {
         if (entry.source !== queue) continue;
-        streak.inherit(entry.since);
+        streak.inherit(entry);
         next = withFailing(next, id, queue, undefined);
       }
-      next = withFailing(next, streaks.size > 1 ? `${holdId}:${queue}` : holdId, queue, streak.failingSince);
+      next = withFailing(next, streaks.size > 1 ? `${holdId}:${queue}` : holdId, queue, streak.summary);
     }
     return next;
   }

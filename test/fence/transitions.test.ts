@@ -127,7 +127,7 @@ test('no annotation changes the holds or the claim', async () => {
     withLabels: ['a', { cache: 'warm' }],
     withOnTerminate: ['a', true, ['b']],
     withoutOnTerminate: [],
-    withFailing: ['a', 'jobs', START],
+    withFailing: ['a', 'jobs', { since: START }],
     withCordon: [{ id: 'k', cause: 'SCALE_IN', leaseMs: 1000, renewedAt: START }],
     withoutCordon: ['k'],
     withDrain: [START],

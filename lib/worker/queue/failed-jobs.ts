@@ -20,6 +20,11 @@ export interface JobFailure {
   readonly programMissing: boolean;
 }
 
+interface FailedRun {
+  readonly receivesLeft: number;
+  readonly runMs: number;
+}
+
 type FailedJobsSettings = Pick<WorkerSettings, 'retryDelayMs' | 'pollWaitMs'>;
 
 interface FailedJobsParts extends WorkerState {
@@ -70,7 +75,9 @@ export class FailedJobs {
     if (streak.failing && !wasFailing) void keeper.writeNow();
 
     const runMs = endedAt - failure.startedAt;
-    if (isLastAttempt(job, facts)) await this.#awaitOtherJobs(delivery, failure, runMs);
+    // This may be the first failure of a broken worker, and the next few jobs will tell.
+    const isKnown = (): boolean => streak.failing || streak.isBad(job);
+    if (isLastAttempt(job, facts)) await this.#awaitOtherJobs(delivery, failure, runMs, isKnown);
     if (!streak.failing || delivery.lost) {
       await this.retry(delivery, clock.monotonic() - endedAt);
       return 'settled';
@@ -86,13 +93,14 @@ export class FailedJobs {
     return 'settled';
   }
 
-  /**
-   * Keeps a message whose last attempt has failed. This may be the first failure of a broken worker, and the next few
-   * jobs will tell before the message is dead-lettered.
-   */
-  async #awaitOtherJobs(delivery: JobDelivery, failure: JobFailure, runMs: number): Promise<void> {
-    const { streak, stats } = this.#parts;
-    const isKnown = (): boolean => streak.failing || streak.isBad(delivery.job);
+  /** Keeps a message whose last attempt has failed, so that other jobs can show who is at fault before it is dead-lettered. */
+  async #awaitOtherJobs(
+    delivery: JobDelivery,
+    failure: JobFailure,
+    runMs: number,
+    isKnown: () => boolean,
+  ): Promise<void> {
+    const { stats } = this.#parts;
     let leftMs = Math.max(this.#settings.retryDelayMs, SECOND) + 3 * runMs;
     while (leftMs > 0 && !isKnown() && !this.#mustLetGo(delivery)) {
       await this.#keep(delivery, failure, Math.min(leftMs, IDLE_WAIT_MS), isKnown);
@@ -120,15 +128,16 @@ export class FailedJobs {
   async #spareReceives(
     delivery: JobDelivery,
     failure: JobFailure,
-    { receivesLeft, runMs }: { readonly receivesLeft: number; readonly runMs: number },
+    { receivesLeft, runMs }: FailedRun,
   ): Promise<'settled' | 'again'> {
     const { clock } = this.#services;
     const { streak, facts } = this.#parts;
     const keep = (forMs: number): Promise<void> => this.#keep(delivery, failure, forMs, () => !streak.failing);
-    if (facts.fifo && streak.inOneGroup && !failure.programMissing) {
-      // The message may block the only group that has work, and then no job can succeed until it is dead-lettered.
-      await keep(OTHER_GROUPS_TURN_MS);
-    } else if (receivesLeft > 1) {
+    // If the message blocks the only group that has work, no job can succeed until it is dead-lettered.
+    const mayBlockAllWork = (): boolean => facts.fifo && streak.failingInOneGroup && !failure.programMissing;
+    if (mayBlockAllWork()) await this.#awaitOtherGroups(delivery, failure, { receivesLeft, runMs });
+    if (mayBlockAllWork()) return this.#leaveToOthers(delivery);
+    if (receivesLeft > 1) {
       // A FIFO queue hands out its oldest message first, so only while this one is kept do other groups get a turn.
       await keep(receivesLeft === 2 ? RESERVE_MS : Math.min(KEEP_MS * 2 ** delivery.job.attempt, RESERVE_MS));
     } else if (failure.stillRunning) {
@@ -142,12 +151,29 @@ export class FailedJobs {
       const givenUp = (): boolean => this.#mustLetGo(delivery);
       if (await failure.slot.keepingMessage(() => failure.slot.retake(givenUp))) return 'again';
     }
-    // The message reappears after this worker's open poll has ended and before its next, so an idle worker gets it
-    // first.
+    return this.#leaveToOthers(delivery);
+  }
+
+  /** The message reappears after this worker's open poll has ended and before its next, so an idle worker gets it first. */
+  async #leaveToOthers(delivery: JobDelivery): Promise<'settled'> {
     const delayMs = this.#settings.pollWaitMs + SECOND;
-    streak.rest(delayMs + 2 * SECOND);
+    this.#parts.streak.rest(delayMs + 2 * SECOND);
     await delivery.giveBack(delayMs, true);
     return 'settled';
+  }
+
+  /** Keeps a FIFO message while the worker tries another group, which shows whether the message or the worker is at fault. */
+  async #awaitOtherGroups(
+    delivery: JobDelivery,
+    failure: JobFailure,
+    { receivesLeft, runMs }: FailedRun,
+  ): Promise<void> {
+    const { streak } = this.#parts;
+    const isKnown = (): boolean => !streak.failingInOneGroup;
+    // Giving back the last receive cannot be undone, so that waits for the worker's rest and for the other job to end.
+    const isLast = receivesLeft <= 0;
+    await this.#keep(delivery, failure, OTHER_GROUPS_TURN_MS + (isLast ? streak.restLeftMs : 0), isKnown);
+    if (isLast && this.#parts.stats.timings.jobs) await this.#awaitOtherJobs(delivery, failure, runMs, isKnown);
   }
 
   #mustLetGo(delivery: JobDelivery): boolean {

@@ -2,6 +2,7 @@ import type { ChangeSignal } from '../../core/change-signal.ts';
 import type { Runtime } from '../../core/clock.ts';
 import type { Job, Log } from '../../core/ports.ts';
 import { MINUTE, SECOND } from '../../core/timing.ts';
+import type { Failing } from '../../fence/record.ts';
 
 /** A worker that has failed this many different jobs in a row is failing. */
 const JOBS_TO_BE_FAILING = 3;
@@ -30,6 +31,8 @@ export class FailureStreak {
   readonly #firstFailures = new Map<string, number>();
   /** The latest start of a job that went on to succeed. The worker was healthy at that time. */
   #healthyAt = Number.NEGATIVE_INFINITY;
+  /** An earlier worker's part of this streak was in several message groups. */
+  #inheritedSeveralGroups = false;
   #restMs = REST_MS.least;
   #restsUntil = 0;
   #cancelRest: (() => void) | undefined;
@@ -43,14 +46,29 @@ export class FailureStreak {
     return this.failingSince !== undefined;
   }
 
+  /** What the record keeps of the streak, for the operator and for the next worker on this instance. */
+  get summary(): Failing | undefined {
+    const since = this.failingSince;
+    return since === undefined ? undefined : { since, inSeveralGroups: this.#inSeveralGroups || undefined };
+  }
+
   /** Whether to wait before the next receive. */
   get resting(): boolean {
     return this.#cancelRest !== undefined;
   }
 
-  /** Whether the failures are all of one message group, as far as this process has seen. */
-  get inOneGroup(): boolean {
-    return new Set(this.#streak.values()).size === 1;
+  /** How much longer the next receive is put off. */
+  get restLeftMs(): number {
+    return this.resting ? Math.max(0, this.#restsUntil - this.#services.clock.monotonic()) : 0;
+  }
+
+  /** Whether the worker is failing, and all its failures are of one message group. */
+  get failingInOneGroup(): boolean {
+    return this.failing && !this.#inSeveralGroups;
+  }
+
+  get #inSeveralGroups(): boolean {
+    return this.#inheritedSeveralGroups || new Set(this.#streak.values()).size > 1;
   }
 
   /** Whether the fault is the job's: it has failed here, and a job that started no sooner has succeeded. */
@@ -58,7 +76,8 @@ export class FailureStreak {
     return (this.#firstFailures.get(id) ?? Number.POSITIVE_INFINITY) <= this.#healthyAt;
   }
 
-  inherit(since: number): void {
+  inherit({ since, inSeveralGroups = false }: Failing): void {
+    this.#inheritedSeveralGroups ||= inSeveralGroups;
     if (!this.failing) this.#begin(since, 'The last worker on this instance was failing its jobs.');
   }
 
@@ -86,6 +105,7 @@ export class FailureStreak {
       this.#services.log({ level: 'info', event: 'worker-sound', message });
     }
     this.#streak.clear();
+    this.#inheritedSeveralGroups = false;
     this.failingSince = undefined;
     this.#cancelRest?.();
     this.#cancelRest = undefined;

@@ -144,6 +144,48 @@ describe('a broken worker', () => {
     await w.advance(HOUR);
     expect(w.queue.deadLetters).toEqual([]);
   });
+
+  /** A worker that has failed three jobs of these groups on a FIFO queue, which is now empty. */
+  async function failingOnFifo(groupOf, handle = fail) {
+    const w = world({ queue: { fifo: true, maxReceives: 5 } });
+    send(w, 3, 'early', groupOf);
+    const worker = w.startWorker('i-1', { handle });
+    while (!worker.events().includes('worker-failing')) await w.advance(1000);
+    w.queue.purge();
+    await w.advance(HOUR);
+    w.queue.deadLetters.length = 0;
+    return { w, worker };
+  }
+
+  test('on a FIFO queue remembers across a restart that it has failed several groups', async () => {
+    const { w, worker } = await failingOnFifo();
+    worker.drain();
+    await w.advance(MINUTE);
+    send(w, 1, 'healthy');
+    for (let count = 0; count < 4; count++) {
+      await w.finish(w.queue.receive({ max: 1, waitMs: 0, visibilityMs: 1000 }));
+      await w.advance(2000);
+    }
+    w.startWorker('i-1', { handle: fail });
+    await w.advance(HOUR);
+    expect([w.runs.at(-1).body, w.runs.at(-1).attempt, w.queue.deadLetters]).toEqual(['healthy 0', 5, []]);
+  });
+
+  test.each([
+    ['at once', 0],
+    ['after a minute', MINUTE],
+  ])('on a FIFO queue keeps a last receive if the job of a second group then fails %s', async (_, runMs) => {
+    const { w } = await failingOnFifo(
+      () => 'g',
+      (job, { signal }) => {
+        if (job.body === 'healthy 0' && job.attempt === 5) send(w, 1, 'other');
+        return sleep(w.clock, job.body.startsWith('early') ? 0 : runMs, signal).then(fail);
+      },
+    );
+    send(w, 1, 'healthy', () => 'g');
+    await w.advance(HOUR);
+    expect([w.runs.some(({ body }) => body === 'other 0'), w.queue.deadLetters]).toEqual([true, []]);
+  });
 });
 
 describe('a sound worker', () => {
