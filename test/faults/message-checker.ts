@@ -21,6 +21,8 @@ export class MessageChecker {
   readonly #byAttributes = new WeakMap<Job['attributes'], Receipt>();
   /** Every receive of each job, by its body, which a copy shares. */
   readonly #histories = new Map<string, Receipt[]>();
+  /** The length of all the attempts of each bad message, by its body. */
+  readonly #badWork = new Map<string, number>();
 
   constructor(world: World) {
     this.#world = world;
@@ -31,6 +33,12 @@ export class MessageChecker {
   /** How many messages all the queues have, or how many of those are visible. */
   total(figure: 'size' | 'visible'): number {
     return [...this.#queues.values()].reduce((count, queue) => count + queue[figure], 0);
+  }
+
+  /** How long it takes one slot to run every attempt of the bad messages that have yet to be dead-lettered. */
+  get badWorkMs(): number {
+    const dead = new Set([...this.#queues.values()].flatMap(({ deadLetters }) => deadLetters.map(({ body }) => body)));
+    return [...this.#badWork].reduce((sum, [body, workMs]) => sum + (dead.has(body) ? 0 : workMs), 0);
   }
 
   depthOf(name: string): QueueDepth {
@@ -50,6 +58,7 @@ export class MessageChecker {
     const body = `${Math.ceil(lengthMs)} #${serial}${bad ? ' bad' : ''}`;
     this.#world.note?.(`"${body}" is sent to ${queue}`);
     this.#histories.set(body, []);
+    if (bad) this.#badWork.set(body, lengthMs * (queueOf(plan, { queue }).maxReceives ?? 0));
     this.#queue(queue).send({ body, groupId: queueOf(plan, { queue }).fifo ? String(serial % 50) : undefined });
   }
 

@@ -44,13 +44,16 @@ export async function settle(
   const { world, messageChecker } = fleet.services;
   const calmAt = world.now;
   let fedAt = calmAt;
-  let giveUpAt = calmAt + SETTLING_MS;
+  // On a small fleet, the attempts that bad messages are due can by themselves take longer than `SETTLING_MS`.
+  const slots = Math.max(1, size ?? 1) * world.plan.workersEach * world.plan.worker.concurrency;
+  const allowedMs = SETTLING_MS + messageChecker.badWorkMs / slots;
+  let giveUpAt = calmAt + allowedMs;
   const nextProblem = (): string | undefined => unsettled(fleet, size) ?? unfinished?.();
   for (let problem = nextProblem(); problem && world.violations.length === 0; problem = nextProblem()) {
     if (world.now >= giveUpAt) return world.violate('never-settled', problem);
     const waitedMs = world.now - calmAt;
     for (const machine of fleet.machines.values()) {
-      if (machine.jobs.some(({ startedAt }) => startedAt <= calmAt)) giveUpAt = world.now + SETTLING_MS;
+      if (machine.jobs.some(({ startedAt }) => startedAt <= calmAt)) giveUpAt = world.now + allowedMs;
       // A reboot is the documented remedy for a hold that no worker can prove to be gone.
       if (waitedMs < MINUTE || !machine.hasDeathOutOfSight || machine.dead || machine.jobs.length > 0) continue;
       world.count('hold-out-of-sight');
