@@ -183,6 +183,11 @@ export async function readAll(
   return timed;
 }
 
+/** Fails, as an outage would, if DynamoDB has left the item unread. */
+export function requireProcessed(key: string, { kind }: Reading): void {
+  if (kind === 'unprocessed') throw new ServiceError('unavailable', `DynamoDB did not get to the item ${key}.`);
+}
+
 /** Changes any number of items, and resolves with the keys of those that it has changed. It fails if it cannot read one. */
 export async function updateAll(
   services: TableServices,
@@ -194,8 +199,7 @@ export async function updateAll(
   for (const batch of inBatches(keys, READ_BATCH)) {
     await pLimit(WRITES_AT_ONCE).map(await readAll(services, batch), async ([key, { reading: first }]) => {
       const changeItem: ItemChange = (reading) => {
-        if (reading.kind === 'unprocessed')
-          throw new ServiceError('unavailable', `DynamoDB did not get to the item ${key}.`);
+        requireProcessed(key, reading);
         return change(key, reading);
       };
       if (await withTable(services, (table) => table.updateItem(key, first, changeItem))) changed.add(key);

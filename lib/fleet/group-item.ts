@@ -2,11 +2,10 @@
 // It is stored in the shape of a record, under the attribute `ledger`. It is in no index and never expires.
 
 import * as v from 'valibot';
-import { ServiceError } from '../core/errors.ts';
 import type { Group } from '../core/group.ts';
 import { groupItemKey } from '../core/names.ts';
 import type { InstanceRecord, Pause, Reading } from '../fence/record.ts';
-import type { Table } from '../fence/table.ts';
+import { requireProcessed, type Table } from '../fence/table.ts';
 import { placeholderRecord } from '../fence/transitions.ts';
 import { rolloutSchema } from './rollout.ts';
 import { sizingSchema } from './sizing.ts';
@@ -50,8 +49,7 @@ export async function updateGroupItem(
   const arn = groupItemKey(account, name);
   let item: GroupItem = {};
   const stored = await table.updateItem(arn, read ?? (await table.readOne(arn)), (reading) => {
-    if (reading.kind === 'unprocessed')
-      throw new ServiceError('unavailable', `DynamoDB did not get to the item ${arn}.`);
+    requireProcessed(arn, reading);
     if (reading.kind === 'unreadable') {
       throw new Error(`The item ${arn} cannot be read (${reading.problem}). Delete it, which also ends a pause.`);
     }

@@ -10,7 +10,7 @@ import { updateGroupItem } from '../fleet/group-item.ts';
 import { currentSources } from '../fleet/outdated.ts';
 import { advance, capacityNow } from '../fleet/rollout/advance.ts';
 import { ROLLOUT_REASONS } from '../fleet/rollout/reasons.ts';
-import { Survey } from '../fleet/rollout/survey.ts';
+import { Roster } from '../fleet/rollout/roster.ts';
 import { newRollout, type Rollout } from '../fleet/rollout.ts';
 import { readSnapshot } from '../fleet/snapshot.ts';
 import type { PolicySettings } from '../policy/settings.ts';
@@ -65,38 +65,26 @@ export async function previewRollout(
   const { members, groupItem, groupItemReading } = await readSnapshot(services, group);
   const now = services.clock.now();
   const rollout = requested(groupItem.rollout, request, now);
-  const { all, surge, startedAt = now, launchingSince = startedAt } = rollout;
   // Whatever is in the group now was launched before the roll-out.
   const launchTimes = new Map(members.map(({ id }) => [id, 0]));
   const centralProtection = group.protectsNewInstances;
-  const survey = new Survey({
-    group,
-    members,
-    sources,
-    launchTimes,
-    policy,
-    centralProtection,
-    all,
-    startedAt,
-    launchingSince,
-    now,
-  });
-  const { moves } = advance(rollout, survey, {
+  const roster = new Roster(rollout, { group, members, sources, launchTimes, policy, centralProtection, now });
+  const { moves } = advance(rollout, roster, {
     capacity: capacityNow(rollout, group, false, now),
     isGroupPaused: isPaused(groupItemReading, now),
     isRefreshing: (await services.autoScaling.refreshStartedAt(group.name)) !== undefined,
   });
-  const kept = survey.kept.map((member) => {
-    const verdict = survey.verdict(member);
-    if (survey.isProtected(member)) return [member.id, 'protected'];
+  const kept = roster.kept.map((member) => {
+    const verdict = roster.verdict(member);
+    if (roster.isProtected(member)) return [member.id, 'protected'];
     return [member.id, verdict?.kind === 'vetoed' ? verdict.rule : member.recordState];
   });
   const { reason = 'launching' } = moves;
-  const starting = survey.counted.filter((member) => member.phase === 'launching' && survey.isOld(member));
+  const starting = roster.counted.filter((member) => member.phase === 'launching' && roster.isOld(member));
   return {
     sources,
-    surge,
-    outdated: [...survey.retired, ...survey.replaceable, ...starting].map(({ id }) => id),
+    surge: rollout.surge,
+    outdated: [...roster.retired, ...roster.replaceable, ...starting].map(({ id }) => id),
     kept: Object.fromEntries(kept),
     launches: moves.extra,
     obstacle: ['launching', 'draining', 'kept'].includes(reason) ? undefined : ROLLOUT_REASONS[reason],

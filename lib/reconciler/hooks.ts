@@ -82,8 +82,8 @@ export class Hooks {
     const still = silent
       .map((wait) => toWait(wait, readings.get(wait.arn), step.settings.group, step.now))
       .filter(isSilent);
-    const states = await step.ec2States(still.map(({ id }) => id));
-    const off = still.filter(({ id }) => ['stopped', 'terminated'].includes(states.get(id) ?? ''));
+    const offIds = await step.findOff(still);
+    const off = still.filter(({ id }) => offIds.has(id));
     await step.each(off, CALLS_AT_ONCE, (wait) => this.#complete(wait, true));
   }
 

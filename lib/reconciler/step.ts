@@ -103,4 +103,11 @@ export class Step {
   ec2States(ids: readonly string[]): Promise<Map<string, string>> {
     return this.askEc2(ids, (ec2, batch) => ec2.states(batch));
   }
+
+  /** Rule 4: finds the instances that EC2 says are off, and so run no job. One that it says nothing of is not among them. */
+  async findOff(instances: readonly { readonly id: string }[]): Promise<Set<string>> {
+    const ids = instances.map(({ id }) => id);
+    const states = await this.ec2States(ids);
+    return new Set(ids.filter((id) => ['stopped', 'terminated'].includes(states.get(id) ?? '')));
+  }
 }

@@ -6,7 +6,7 @@ import type { Rollout } from '../rollout.ts';
 import { judge } from './health.ts';
 import { type Moves, planPaused, planRunning, planUndoing } from './plan.ts';
 import type { RolloutReason } from './reasons.ts';
-import type { Survey } from './survey.ts';
+import type { Roster } from './roster.ts';
 
 export type Capacity = NonNullable<Rollout['capacity']>;
 
@@ -46,7 +46,7 @@ function whyBlocked({ suspendedProcesses }: Group, isRefreshing: boolean): Rollo
 }
 
 /** The room that one replacement needs, or more as the surge allows. It is 0 if that would leave nothing at work. */
-function reservedCapacity({ situation: { group, members }, replaceable, retired }: Survey, surge: string): number {
+function reservedCapacity({ facts: { group, members }, replaceable, retired }: Roster, surge: string): number {
   const { minSize, maxSize } = group;
   if (replaceable.length + retired.length === 0) return 0;
   const heaviest = [...replaceable, ...retired].reduce((most, { weight }) => Math.max(most, weight), 0);
@@ -57,15 +57,15 @@ function reservedCapacity({ situation: { group, members }, replaceable, retired 
 
 export function advance(
   before: Rollout,
-  survey: Survey,
+  roster: Roster,
   { capacity, isGroupPaused, isRefreshing }: Circumstances,
 ): { readonly rollout: Rollout; readonly moves: Moves } {
-  const { group, members, sources, startedAt, now } = survey.situation;
+  const { group, members, sources, now } = roster.facts;
   const { own } = capacity;
   // A new image starts with a clean slate.
   const isSameImage = String(before.sources) === String(sources);
   let rollout: Rollout = isSameImage ? before : { ...before, discarded: undefined, awaitedSince: undefined };
-  const health = judge(survey, rollout);
+  const health = judge(roster, rollout);
   const pause = isGroupPaused ? 'group-paused' : rollout.paused && rollout.state === 'running' && 'paused';
   if (rollout.state === 'running' && !pause && health.stop) {
     const culprits = health.broken.slice(0, MOST_CULPRITS).map(({ id }) => id);
@@ -74,47 +74,47 @@ export function advance(
 
   const isRunning = rollout.state === 'running';
   const undoingSince = isRunning ? undefined : (rollout.undoingSince ?? now);
-  const lacking = Math.max(0, own - survey.working);
-  const excused = Math.min(survey.dead, capacity.extra === 0 ? lacking : (rollout.excused ?? 0));
+  const lacking = Math.max(0, own - roster.working);
+  const excused = Math.min(roster.dead, capacity.extra === 0 ? lacking : (rollout.excused ?? 0));
   function plan(): Moves {
-    if (pause) return planPaused(survey, own, capacity.extra, pause);
-    if (undoingSince !== undefined) return planUndoing(survey, own, now - undoingSince < survey.bootLimitMs);
+    if (pause) return planPaused(roster, own, capacity.extra, pause);
+    if (undoingSince !== undefined) return planUndoing(roster, own, now - undoingSince < roster.bootLimitMs);
     // A fall counts once it has been seen twice, since a tick of the scaler may have crossed a raise and undone it.
     const needed = Math.max(own, before.capacity?.own ?? 0) - excused;
     return planRunning(
-      survey,
+      roster,
       { own, needed, raised: capacity.extra, surge: rollout.surge, blocked: whyBlocked(group, isRefreshing) },
       health,
     );
   }
   const moves = plan();
 
-  const old = survey.counted.filter((member) => survey.isOld(member)).length;
-  const replaced = moves.retire.filter((member) => survey.isOld(member)).length;
+  const old = roster.counted.filter((member) => roster.isOld(member)).length;
+  const replaced = moves.retire.filter((member) => roster.isOld(member)).length;
   const isAtRest =
-    moves.extra + moves.retire.length + survey.retired.length === 0 &&
+    moves.extra + moves.retire.length + roster.retired.length === 0 &&
     capacity.sent?.length === 0 &&
     capacity.doubtedUntil === undefined &&
     capacity.least === own &&
     capacity.most === own &&
     members.every(({ record, phase }) => record?.retiredAt === undefined || phase === 'leaving');
-  const ready = survey.counted.filter((member) => !survey.isOld(member) && survey.isReady(member)).length;
-  const isUntried = ready === 0 && survey.starting.length > 0;
+  const ready = roster.counted.filter((member) => !roster.isOld(member) && roster.isReady(member)).length;
+  const isUntried = ready === 0 && roster.starting.length > 0;
   // The scaler must survey the fleet once more, or it would make up for the broken instances that have just gone.
   const isSurveyed = now >= (rollout.turn?.until ?? 0) + PASS_MS;
   const hasEnded = isAtRest && (isRunning ? old === 0 && !isUntried : !pause && isSurveyed);
   const reason = isRunning ? moves.reason : rollout.reason;
   const awaitedSince = moves.retire.length > 0 ? now : (rollout.awaitedSince ?? now);
-  const stranded = survey.retired.filter((member) => survey.mayRunUnknownWork(member)).map(({ id }) => id);
-  const leaving = survey.retired.length - stranded.length + moves.retire.length;
+  const stranded = roster.retired.filter((member) => roster.mayRunUnknownWork(member)).map(({ id }) => id);
+  const leaving = roster.retired.length - stranded.length + moves.retire.length;
   const needsRoom = isRunning ? NEEDS_ROOM.includes(reason) && old + leaving > 0 : !pause && moves.extra + leaving > 0;
-  const reserved = isRunning ? reservedCapacity(survey, rollout.surge) : rollout.reserved;
+  const reserved = isRunning ? reservedCapacity(roster, rollout.surge) : rollout.reserved;
   return {
     moves,
     rollout: {
       ...rollout,
       state: hasEnded && isRunning ? 'done' : rollout.state,
-      startedAt,
+      startedAt: roster.startedAt,
       checkedAt: now,
       undoingSince,
       endedAt: hasEnded ? now : undefined,
@@ -128,9 +128,9 @@ export function advance(
       stranded: stranded.length > 0 ? stranded.slice(0, MOST_CULPRITS) : undefined,
       reserved: needsRoom ? reserved : undefined,
       progress: {
-        old: old - survey.kept.length - replaced + moves.restore.filter((member) => survey.isOld(member)).length,
-        draining: survey.retired.length - moves.restore.length + moves.retire.length,
-        kept: survey.kept.length,
+        old: old - roster.kept.length - replaced + moves.restore.filter((member) => roster.isOld(member)).length,
+        draining: roster.retired.length - moves.restore.length + moves.retire.length,
+        kept: roster.kept.length,
         ready,
       },
     },

@@ -4,7 +4,7 @@ import { MINUTE } from '../../core/timing.ts';
 import { isFailing, isServing, type Member } from '../members.ts';
 import type { Rollout } from '../rollout.ts';
 import type { RolloutReason } from './reasons.ts';
-import type { Survey } from './survey.ts';
+import type { Roster } from './roster.ts';
 
 /** The image is blamed when this share of the new instances is broken. Fewer are taken for bad hosts, and replaced. */
 const BROKEN_SHARE = 0.1;
@@ -23,11 +23,11 @@ export interface Health {
   readonly isProven: boolean;
 }
 
-export function judge(survey: Survey, { discarded = 0, awaitedSince, reason, reasonSince }: Rollout): Health {
-  const { recent, bootLimitMs } = survey;
-  const { now, group } = survey.situation;
+export function judge(roster: Roster, { discarded = 0, awaitedSince, reason, reasonSince }: Rollout): Health {
+  const { recent, bootLimitMs } = roster;
+  const { now, group } = roster.facts;
   const unheard = recent.filter(({ recordState }) => recordState === 'unknown');
-  const workerless = unheard.filter((member) => now - survey.launchedAt(member) >= bootLimitMs);
+  const workerless = unheard.filter((member) => now - roster.launchedAt(member) >= bootLimitMs);
   const failing = recent.filter(isFailing);
   const silent = recent.filter(({ recordState }) => recordState === 'silent' || recordState === 'orphaned-hold');
   const areTooMany = (count: number): boolean => count > 0 && count + discarded >= BROKEN_SHARE * recent.length;
@@ -40,7 +40,7 @@ export function judge(survey: Survey, { discarded = 0, awaitedSince, reason, rea
     // Health checks may replace a new instance again and again, before it is old enough to be called broken.
     if (awaitedMs >= 2 * bootLimitMs) return recent.length > 0 ? 'no-worker' : 'not-launched';
     if (unheard.length > 0) return undefined;
-    const isShort = totalCapacity(survey.counted.filter(isServing)) < group.desiredCapacity;
+    const isShort = totalCapacity(roster.counted.filter(isServing)) < group.desiredCapacity;
     return isShort && awaitedMs >= bootLimitMs ? 'not-launched' : undefined;
   }
   const stop = whyStop();

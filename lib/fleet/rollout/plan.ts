@@ -7,7 +7,7 @@ import { isDoubted, isServing, type Member } from '../members.ts';
 import { IN_FLIGHT_MS } from '../rollout.ts';
 import { type Health, PROBATION_MS } from './health.ts';
 import type { RolloutReason } from './reasons.ts';
-import { RULE_CAUSE, type Survey } from './survey.ts';
+import { type Roster, RULE_CAUSE } from './roster.ts';
 
 export interface Moves {
   /** The retired instances to put back to work. */
@@ -56,13 +56,13 @@ function except(members: readonly Member[], others: readonly Member[]): Member[]
 }
 
 /** Standby changes the desired capacity, which must stay between the group's minimum and maximum. */
-const leeway = ({ situation: { group } }: Survey): number => group.maxSize - group.minSize;
+const leeway = ({ facts: { group } }: Roster): number => group.maxSize - group.minSize;
 
 /**
  * An instance is not moved into or out of standby while a request for the opposite move may still land. That would change
  * the desired capacity unseen.
  */
-function mayMove({ situation: { now } }: Survey, { record, phase }: Member): boolean {
+function mayMove({ facts: { now } }: Roster, { record, phase }: Member): boolean {
   const isStillRetiring = phase !== 'standby' && record?.cordon?.cause === 'ROLLOUT';
   return isStillRetiring || now - (record?.retiredAt ?? 0) >= IN_FLIGHT_MS;
 }
@@ -71,68 +71,68 @@ function mayMove({ situation: { now } }: Survey, { record, phase }: Member): boo
  * Sorts the retired instances into those to `restore` now, and those that are `leaving`. The rest are restored later.
  * A claimed instance is not restored, since a call to terminate it may be on its way.
  */
-function sortRetired(survey: Survey, isWanted: (member: Member) => boolean): Record<'restore' | 'leaving', Member[]> {
-  const canWork = (member: Member): boolean => !isDoubted(member) && !survey.isFailed(member) && !member.record?.claim;
-  const wanted = leeway(survey) > 0 ? survey.retired.filter(canWork).filter(isWanted) : [];
+function sortRetired(roster: Roster, isWanted: (member: Member) => boolean): Record<'restore' | 'leaving', Member[]> {
+  const canWork = (member: Member): boolean => !isDoubted(member) && !roster.isFailed(member) && !member.record?.claim;
+  const wanted = leeway(roster) > 0 ? roster.retired.filter(canWork).filter(isWanted) : [];
   const restore = upTo(
-    wanted.filter((member) => mayMove(survey, member)),
-    leeway(survey),
+    wanted.filter((member) => mayMove(roster, member)),
+    leeway(roster),
     MOST_MOVES,
   );
-  return { restore, leaving: except(survey.retired, wanted) };
+  return { restore, leaving: except(roster.retired, wanted) };
 }
 
 /** Standby has no health checks, so an instance with an orphaned hold stays in service. */
-const mayDiscard = (survey: Survey, member: Member): boolean =>
-  mayMove(survey, member) &&
-  !survey.isProtected(member) &&
+const mayDiscard = (roster: Roster, member: Member): boolean =>
+  mayMove(roster, member) &&
+  !roster.isProtected(member) &&
   !['orphaned-hold', 'unreadable', 'unread'].includes(member.recordState);
 
-function mayTerminate(survey: Survey, member: Member, isProven: boolean): boolean {
-  const { now, group } = survey.situation;
-  if (group.suspendedProcesses.includes('Terminate') || survey.mayRunUnknownWork(member)) return false;
-  if (!survey.isOld(member) || isDoubted(member) || survey.isFailed(member) || member.record?.claim) return true;
+function mayTerminate(roster: Roster, member: Member, isProven: boolean): boolean {
+  const { now, group } = roster.facts;
+  if (group.suspendedProcesses.includes('Terminate') || roster.mayRunUnknownWork(member)) return false;
+  if (!roster.isOld(member) || isDoubted(member) || roster.isFailed(member) || member.record?.claim) return true;
   const { idleSince = now, retiredAt = now } = member.record ?? {};
   // The instance's own clock gave `idleSince`, and may have been days fast.
   const idleMs = Math.max(0, now - (idleSince > now + MINUTE ? retiredAt : idleSince));
   // While jobs are arriving and none has succeeded on the new image, an old instance is the way back.
-  return !survey.isKept(member, idleMs) && (isProven || idleMs >= PROBATION_MS);
+  return !roster.isKept(member, idleMs) && (isProven || idleMs >= PROBATION_MS);
 }
 
-export function planRunning(survey: Survey, { own, needed, raised, surge, blocked }: Terms, health: Health): Moves {
-  const { group, policy } = survey.situation;
-  const { replaceable } = survey;
-  const { restore, leaving } = sortRetired(survey, (member) => !survey.isOld(member) || survey.isKept(member));
-  const draining = except(survey.retired, restore);
-  const terminate = health.isSilent ? [] : leaving.filter((member) => mayTerminate(survey, member, health.isProven));
+export function planRunning(roster: Roster, { own, needed, raised, surge, blocked }: Terms, health: Health): Moves {
+  const { group, policy } = roster.facts;
+  const { replaceable } = roster;
+  const { restore, leaving } = sortRetired(roster, (member) => !roster.isOld(member) || roster.isKept(member));
+  const draining = except(roster.retired, restore);
+  const terminate = health.isSilent ? [] : leaving.filter((member) => mayTerminate(roster, member, health.isProven));
   if (blocked) return { restore, retire: [], terminate, extra: 0, awaitsLaunches: false, reason: blocked };
 
   const budget = (policy.budgets[RULE_CAUSE] ?? Number.POSITIVE_INFINITY) - draining.length;
   const replaced = health.isSilent
     ? []
     : upTo(
-        replaceable.filter((member) => mayMove(survey, member)),
-        Math.min(survey.working - needed, leeway(survey)),
+        replaceable.filter((member) => mayMove(roster, member)),
+        Math.min(roster.working - needed, leeway(roster)),
         Math.min(budget, MOST_MOVES),
       );
   const broken = health.isSilent
     ? []
-    : [...health.broken, ...survey.leftOver].filter((member) => mayDiscard(survey, member));
-  const retire = upTo([...replaced, ...broken], leeway(survey), MOST_MOVES);
+    : [...health.broken, ...roster.leftOver].filter((member) => mayDiscard(roster, member));
+  const retire = upTo([...replaced, ...broken], leeway(roster), MOST_MOVES);
 
   const heaviest = replaceable.reduce((most, { weight }) => Math.max(most, weight), 0);
   const allowed = Math.min(Math.max(surgeCapacity(surge, own), heaviest), group.maxSize - own);
   const room = allowed - totalCapacity(draining) - totalCapacity(retire);
   const wanted = totalCapacity(upTo(except(replaceable, replaced), room, budget - replaced.length));
   // The old instances may have gone by other means. What was launched for them stays until it is known to work.
-  const extra = Math.max(wanted, Math.min(raised - totalCapacity(retire), totalCapacity(survey.starting), room));
+  const extra = Math.max(wanted, Math.min(raised - totalCapacity(retire), totalCapacity(roster.starting), room));
 
   function reason(): RolloutReason | undefined {
     if (health.isSilent) return 'checking';
     if (extra > 0) return 'launching';
     if (draining.length + retire.length > 0) return 'draining';
     if (replaceable.length > 0) return budget > 0 ? 'no-room' : 'no-budget';
-    return survey.kept.length > 0 ? 'kept' : undefined;
+    return roster.kept.length > 0 ? 'kept' : undefined;
   }
   return { restore, retire, terminate, extra, awaitsLaunches: extra > 0, reason: reason() };
 }
@@ -141,10 +141,10 @@ export function planRunning(survey: Survey, { own, needed, raised, surge, blocke
  * Retired instances go back to work, and the replacements stay, so nothing is launched and nothing is terminated.
  * @param raised the extra capacity that the roll-out has now
  */
-export function planPaused(survey: Survey, own: number, raised: number, reason: RolloutReason): Moves {
-  const { restore } = sortRetired(survey, () => true);
-  const surplus = totalCapacity([...survey.counted, ...restore]) - own;
-  const most = Math.min(raised + totalCapacity(restore), survey.situation.group.maxSize - own);
+export function planPaused(roster: Roster, own: number, raised: number, reason: RolloutReason): Moves {
+  const { restore } = sortRetired(roster, () => true);
+  const surplus = totalCapacity([...roster.counted, ...restore]) - own;
+  const most = Math.min(raised + totalCapacity(restore), roster.facts.group.maxSize - own);
   const extra = Math.max(0, Math.min(surplus, most));
   return { restore, retire: [], terminate: [], extra, awaitsLaunches: false, reason };
 }
@@ -154,20 +154,20 @@ export function planPaused(survey: Survey, own: number, raised: number, reason: 
  * keeps an instance that has no worker, and would take a good one in its place.
  * @param mayWait whether there is still time to wait for launches, since only an instance in service can be retired
  */
-export function planUndoing(survey: Survey, own: number, mayWait: boolean): Moves {
-  const { restore, leaving } = sortRetired(survey, (member) => survey.isOld(member));
-  const surplus = totalCapacity([...survey.counted, ...restore]) - own;
+export function planUndoing(roster: Roster, own: number, mayWait: boolean): Moves {
+  const { restore, leaving } = sortRetired(roster, (member) => roster.isOld(member));
+  const surplus = totalCapacity([...roster.counted, ...restore]) - own;
   const usefulness = (member: Member): number =>
-    survey.isReady(member) ? 1 + Number(member.recordState === 'busy') : 0;
-  const unwanted = [...survey.recent, ...survey.leftOver]
-    .filter((member) => mayDiscard(survey, member) && !member.record?.claim)
-    .filter((member) => !survey.isReady(member) || !survey.isKept(member))
-    .sort((a, b) => usefulness(a) - usefulness(b) || survey.launchedAt(b) - survey.launchedAt(a));
-  const launching = mayWait ? survey.counted.filter((member) => !isServing(member) && !survey.isOld(member)) : [];
+    roster.isReady(member) ? 1 + Number(member.recordState === 'busy') : 0;
+  const unwanted = [...roster.recent, ...roster.leftOver]
+    .filter((member) => mayDiscard(roster, member) && !member.record?.claim)
+    .filter((member) => !roster.isReady(member) || !roster.isKept(member))
+    .sort((a, b) => usefulness(a) - usefulness(b) || roster.launchedAt(b) - roster.launchedAt(a));
+  const launching = mayWait ? roster.counted.filter((member) => !isServing(member) && !roster.isOld(member)) : [];
   const awaited = Math.max(0, Math.min(totalCapacity(launching), surplus));
-  const chosen = upTo(unwanted, Math.min(surplus - awaited, leeway(survey)));
+  const chosen = upTo(unwanted, Math.min(surplus - awaited, leeway(roster)));
   const retire = chosen.slice(0, MOST_MOVES);
-  const extra = Math.min(awaited + totalCapacity(chosen.slice(MOST_MOVES)), survey.situation.group.maxSize - own);
-  const terminate = leaving.filter((member) => mayTerminate(survey, member, true));
+  const extra = Math.min(awaited + totalCapacity(chosen.slice(MOST_MOVES)), roster.facts.group.maxSize - own);
+  const terminate = leaving.filter((member) => mayTerminate(roster, member, true));
   return { restore, retire, terminate, extra, awaitsLaunches: extra > 0 };
 }

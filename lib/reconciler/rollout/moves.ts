@@ -104,8 +104,8 @@ export async function terminateFree(step: Step, members: readonly Member[]): Pro
   const { autoScaling, log } = step.services;
   // Standby has no health checks, so nothing else notices that EC2 has taken an instance away in mid-job.
   const orphaned = members.filter(({ recordState }) => recordState === 'orphaned-hold');
-  const states = await step.ec2States(orphaned.map(({ id }) => id));
-  const isOff = ({ id }: Member): boolean => ['stopped', 'terminated'].includes(states.get(id) ?? '');
+  const offIds = await step.findOff(orphaned);
+  const isOff = ({ id }: Member): boolean => offIds.has(id);
   const free = members.filter((member) => (member.record && !isHeld(member.record)) || isOff(member));
   // EC2 may still be moving an instance that is `EnteringStandby`, and Auto Scaling would refuse.
   const due = free.filter(({ state }) => state === 'Standby');

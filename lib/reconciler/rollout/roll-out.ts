@@ -10,7 +10,7 @@ import { currentSources } from '../../fleet/outdated.ts';
 import { advance, type Capacity, capacityNow } from '../../fleet/rollout/advance.ts';
 import type { Moves } from '../../fleet/rollout/plan.ts';
 import { BLOCKED, describeRollout } from '../../fleet/rollout/reasons.ts';
-import { Survey } from '../../fleet/rollout/survey.ts';
+import { Roster } from '../../fleet/rollout/roster.ts';
 import { IN_FLIGHT_MS, isUnderWay, newRollout, type Rollout } from '../../fleet/rollout.ts';
 import type { Snapshot } from '../../fleet/snapshot.ts';
 import type { Step } from '../step.ts';
@@ -43,25 +43,12 @@ async function store(
   return changed;
 }
 
-async function surveyFor(step: Step, { group, members }: Snapshot, rollout: Rollout, sources: readonly string[]) {
+async function rosterFor(step: Step, { group, members }: Snapshot, rollout: Rollout, sources: readonly string[]) {
   const unheard = members.filter((member) => isCounted(member) && isDoubted(member)).map(({ id }) => id);
   const launchTimes = await step.askEc2(unheard, (ec2, batch) => ec2.launchTimes(batch));
   const { policy, centralProtection, workerInstalled } = step.settings;
   const { now } = step;
-  const { all, startedAt = now, launchingSince = startedAt } = rollout;
-  return new Survey({
-    group,
-    members,
-    sources,
-    launchTimes,
-    policy,
-    centralProtection,
-    workerInstalled,
-    all,
-    startedAt,
-    launchingSince,
-    now,
-  });
+  return new Roster(rollout, { group, members, sources, launchTimes, policy, centralProtection, workerInstalled, now });
 }
 
 function report(step: Step, before: Rollout | undefined, rollout: Rollout): void {
@@ -152,8 +139,8 @@ export async function rollOut(step: Step, snapshot: Snapshot, describedAt: numbe
   const current = currentRollout(step, before, isSameImage);
   // What is old and what is new stays as it was while a roll-out is being undone.
   const sources = current?.state === 'running' ? latest : (current?.sources ?? latest);
-  const survey = current && (await surveyFor(step, snapshot, current, sources));
-  if (!survey || (!isUnderWay(before) && survey.replaceable.length === 0)) {
+  const roster = current && (await rosterFor(step, snapshot, current, sources));
+  if (!roster || (!isUnderWay(before) && roster.replaceable.length === 0)) {
     if (before && before.state !== 'done' && !isSameImage) await store(step, snapshot, before, undefined);
     else if (before?.state === 'stopped') report(step, before, before);
     return false;
@@ -163,7 +150,7 @@ export async function rollOut(step: Step, snapshot: Snapshot, describedAt: numbe
   const isRefreshing =
     current.state === 'running' &&
     (await step.call(() => services.autoScaling.refreshStartedAt(group.name))) !== undefined;
-  const { rollout, moves } = advance(current, survey, {
+  const { rollout, moves } = advance(current, roster, {
     capacity,
     isGroupPaused: isPaused(groupItemReading, step.now),
     isRefreshing,

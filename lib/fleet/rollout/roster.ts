@@ -6,7 +6,7 @@ import type { RuleVerdict } from '../../policy/rules/rules.ts';
 import type { PolicySettings } from '../../policy/settings.ts';
 import { isDoubted, isFailing, isServing, type Member } from '../members.ts';
 import { isOutdated } from '../outdated.ts';
-import { isRetired } from '../rollout.ts';
+import { isRetired, type Rollout } from '../rollout.ts';
 
 /** To `keep` rules and budgets, a roll-out is an instance refresh. */
 export const RULE_CAUSE = 'INSTANCE_REFRESH';
@@ -15,7 +15,7 @@ const LEAST_BOOT_LIMIT_MS = 15 * MINUTE;
 /** A worker takes no jobs until instance metadata has a target state, or the instance is this old. */
 const AWAITING_STATE_MS = 5 * MINUTE;
 
-export interface Situation {
+export interface FleetFacts {
   readonly group: Group;
   readonly members: readonly Member[];
   /** From `currentSources`. */
@@ -26,15 +26,13 @@ export interface Situation {
   readonly centralProtection: boolean;
   /** The instances run nothing but the worker, so one that has never started it is running no work. */
   readonly workerInstalled?: boolean;
-  readonly all?: boolean;
-  readonly startedAt: number;
-  /** When the first began of the roll-outs that have taken over from one another. */
-  readonly launchingSince: number;
   readonly now: number;
 }
 
-export class Survey {
-  readonly situation: Situation;
+export class Roster {
+  readonly facts: FleetFacts;
+  /** When the roll-out began, which is now if the reconciler has yet to take it up. */
+  readonly startedAt: number;
   /** How long a new instance gets to start its worker. */
   readonly bootLimitMs: number;
   /** The instances that count toward the desired capacity. */
@@ -50,10 +48,17 @@ export class Survey {
   readonly leftOver: readonly Member[];
   /** The capacity in service that takes jobs, or that an operator has drained. */
   readonly working: number;
+  readonly #replacesAll: boolean;
+  /** When the first began of the roll-outs that have taken over from one another. */
+  readonly #launchingSince: number;
 
-  constructor(situation: Situation) {
-    const { group, members, startedAt } = situation;
-    this.situation = situation;
+  constructor(rollout: Rollout, facts: FleetFacts) {
+    const { group, members, now } = facts;
+    const { all = false, startedAt = now, launchingSince = startedAt } = rollout;
+    this.facts = facts;
+    this.startedAt = startedAt;
+    this.#replacesAll = all;
+    this.#launchingSince = launchingSince;
     this.bootLimitMs = Math.max(LEAST_BOOT_LIMIT_MS, group.bootMs);
     this.counted = members.filter(isCounted);
     this.retired = members.filter(isRetired);
@@ -71,13 +76,12 @@ export class Survey {
 
   /** EC2 does not know an instance in its first moments. */
   launchedAt(member: Member): number {
-    const { launchTimes, now } = this.situation;
+    const { launchTimes, now } = this.facts;
     return (isDoubted(member) ? launchTimes.get(member.id) : member.record?.launchedAt) ?? now;
   }
 
   isOld(member: Member): boolean {
-    const { sources, all, startedAt } = this.situation;
-    return isOutdated(member, sources) || (all === true && this.launchedAt(member) < startedAt);
+    return isOutdated(member, this.facts.sources) || (this.#replacesAll && this.launchedAt(member) < this.startedAt);
   }
 
   /** Whether its worker is really taking jobs. */
@@ -85,12 +89,12 @@ export class Survey {
     const { record } = member;
     if (!record || isDoubted(member) || isFailing(member)) return false;
     if (record.targetState !== undefined) return record.targetState === 'InService';
-    return this.situation.now - record.launchedAt >= AWAITING_STATE_MS;
+    return this.facts.now - record.launchedAt >= AWAITING_STATE_MS;
   }
 
   /** Whether it came up during the roll-out, and has no live worker or fails its jobs. */
   isFailed(member: Member): boolean {
-    const isOurs = !this.isOld(member) || this.launchedAt(member) >= this.situation.launchingSince;
+    const isOurs = !this.isOld(member) || this.launchedAt(member) >= this.#launchingSince;
     return isOurs && (isDoubted(member) || isFailing(member));
   }
 
@@ -117,12 +121,12 @@ export class Survey {
 
   /** Rule 1: an instance that no worker has ever spoken for may be running work that takes no holds. */
   mayRunUnknownWork({ recordState }: Member): boolean {
-    return recordState === 'unknown' && !this.situation.workerInstalled;
+    return recordState === 'unknown' && !this.facts.workerInstalled;
   }
 
   /** Protection that the reconciler did not set shows that someone wants to keep the instance. */
   isProtected(member: Member): boolean {
-    return member.protected && !this.situation.centralProtection;
+    return member.protected && !this.facts.centralProtection;
   }
 
   /** @param idleMs by default, the rules are asked whether it could go once it has been idle for long enough */
@@ -131,7 +135,7 @@ export class Survey {
   }
 
   verdict({ record }: Member, idleMs: number = Number.POSITIVE_INFINITY): RuleVerdict | undefined {
-    const { policy, group, now } = this.situation;
+    const { policy, group, now } = this.facts;
     return record && askRules(policy, record, idleMs, { cause: RULE_CAUSE, group: group.name, now });
   }
 
