@@ -81,12 +81,10 @@ export class Alarms extends Construct {
       );
       add('retained', 'An instance whose hook timed out is still running, and billed. `idlefence explain` says why.');
     }
-    if (!safeguards.shadow) {
-      this.#add(ROLLOUT_METRICS.stopped, metric(ROLLOUT_METRICS.stopped, { statistic: Stats.MAXIMUM }), {
-        alarmDescription: 'A roll-out has stopped, so old instances still run. `idlefence replace --watch` says why.',
-        evaluationPeriods: 1,
-      });
-    }
+    this.#add(ROLLOUT_METRICS.stopped, metric(ROLLOUT_METRICS.stopped, { statistic: Stats.MAXIMUM }), {
+      alarmDescription: 'A roll-out has stopped, so old instances still run. `idlefence replace --watch` says why.',
+      evaluationPeriods: 1,
+    });
     if (safeguards.policy) this.#watchPolicy();
     if (props.scaling) this.#watchScaling();
   }

@@ -127,7 +127,10 @@ export function steerRollout(
 ): Promise<Rollout | undefined> {
   return changeRollout(group, services, (before) => {
     if (action === 'cancel') {
-      return before && before.state !== 'done' ? { ...before, state: 'cancelled', paused: undefined } : undefined;
+      if (!before || before.state === 'done') return undefined;
+      // `replaceOutdated` would start again what only shadow mode has cancelled.
+      const reason = before.reason === 'shadow' ? undefined : before.reason;
+      return { ...before, state: 'cancelled', paused: undefined, reason };
     }
     if (before?.state === 'running') return { ...before, paused: action === 'pause' || undefined };
     throw new SettingError(`No roll-out is running in ${group.name}. \`idlefence replace --outdated\` starts one.`);

@@ -53,7 +53,7 @@ test('the dashboard can be left out', () => {
   expect(existing({ dashboard: 'false' }).all('Dashboard')).toEqual([]);
 });
 
-test('in shadow mode the group keeps its policies, and nothing may act on it', () => {
+test('in shadow mode the group keeps its policies, and nothing may act on it but to undo a roll-out', () => {
   const group = { terminationPolicies: ['OldestInstance'], updatePolicy: UpdatePolicy.rollingUpdate() };
   const fenced = deploymentOf(userStack({ group, fence: { shadow: true, centralProtection: true } }).stack);
   const { TerminationPolicies, NewInstancesProtectedFromScaleIn } = fenced.get('WorkersASG').Properties;
@@ -66,7 +66,12 @@ test('in shadow mode the group keeps its policies, and nothing may act on it', (
     expect(readReconcilerSettings({}, Variables).shadow).toBe(true);
     const actions = actionsIn(deployment.statementsOf('FenceReconcilerRole'));
     expect(actions).toContain('autoscaling:DescribeScalingActivities');
-    expect(actions.filter((action) => /^autoscaling:(?!Describe)/.test(action))).toEqual([]);
+    expect(actions.filter((action) => /^autoscaling:(?!Describe)/.test(action)).sort()).toEqual(
+      ['EnterStandby', 'ExitStandby', 'SetDesiredCapacity', 'TerminateInstanceInAutoScalingGroup'].map(
+        (name) => `autoscaling:${name}`,
+      ),
+    );
+    expect(deployment.all('Alarm').map(({ Properties }) => Properties.MetricName)).toContain(ROLLOUT_METRICS.stopped);
     expect(metricsIn(deployment).map(([, name]) => name)).toEqual(
       expect.arrayContaining(Object.values(SHADOW_METRICS)),
     );
