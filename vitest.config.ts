@@ -1,5 +1,6 @@
 import { defineConfig } from 'vitest/config';
 import { brokenRule } from './test/rules/plugin.ts';
+import { SlowFilesFirst } from './test/support/slow-files-first.ts';
 
 export default defineConfig({
   plugins: [brokenRule(process.env.BREAK_RULE)],
@@ -11,6 +12,7 @@ export default defineConfig({
     hookTimeout: 90_000,
     expect: { poll: { timeout: 45_000, interval: 50 } },
     maxWorkers: 2,
+    sequence: { sequencer: SlowFilesFirst },
     // Most stacks in the tests have no alarm topic and no dead-letter queue, and the CDK prints each warning.
     onConsoleLog: (text) => !text.includes("Acknowledge with 'Annotation::idlefence:"),
     // The cache does not know which rule is broken.

@@ -4,9 +4,9 @@ import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
+import { expect, test } from 'vitest';
 import { isHeld } from '../../lib/fence/record.ts';
-import { loopbackEnvironment, loopbackSettings } from '../../lib/local/environment.ts';
+import { loopbackEnvironment } from '../../lib/local/environment.ts';
 import { runSmoke } from '../smoke/scenario.ts';
 import { smokeStack } from '../smoke/stack.ts';
 import { CHANGED_WORKER, ORIGINAL, SIZED_BY_HAND, WITHOUT_POLICY } from '../smoke/variant.ts';
@@ -26,21 +26,18 @@ const stacks = new Map(
     return [variant, { files, stack: smokeStack(newApp(), 'smoke', files, variant) }];
   }),
 );
-afterEach(() => vi.unstubAllEnvs());
 
 /** `fault` breaks one thing that the smoke test is there to find. */
-async function smoke(fault) {
-  const scene = await newScene();
-  const [Reports, Endings] = [(await newScene()).queueUrl, (await newScene()).queueUrl];
+async function smoke(whenDone, fault) {
+  const scene = await newScene({ whenDone });
+  const [Reports, Endings] = [(await newScene({ whenDone })).queueUrl, (await newScene({ whenDone })).queueUrl];
   const names = { FenceTable: scene.table, Jobs: scene.queueUrl, WorkersASG: GROUP, Reports, Endings };
   const aws = await startControl();
-  onTestFinished(aws.stop);
+  whenDone(aws.stop);
   const endpoints = { dynamodb: scene.proxies.dynamodb.url, sqs: scene.proxies.sqs.url };
-  for (const [name, value] of Object.entries({ ...loopbackSettings(endpoints), AWS_ENDPOINT_URL: aws.url }))
-    vi.stubEnv(name, value);
-  const bin = scratchFolder();
+  const bin = scratchFolder(whenDone);
   symlinkSync(process.execPath, join(bin, 'node-22'));
-  const invoke = startLambda(scene.environment());
+  const invoke = startLambda(scene.environment(), whenDone);
   const { group } = aws;
   let launched = 0;
   let deployment, files;
@@ -48,7 +45,7 @@ async function smoke(fault) {
   async function launch() {
     const id = `i-${++launched}`;
     const proxies = { dynamodb: await startProxy(endpoints.dynamodb), sqs: await startProxy(endpoints.sqs) };
-    for (const proxy of Object.values(proxies)) onTestFinished(proxy.stop);
+    for (const proxy of Object.values(proxies)) whenDone(proxy.stop);
     if (fault !== 'open table')
       gate(deployment.statementsOf('InstanceRole'), { 'ec2:SourceInstanceARN': arnOf(id) }).guard(proxies);
     const env = {
@@ -59,7 +56,7 @@ async function smoke(fault) {
       ENDINGS_URL: Endings,
       PATH: bin,
     };
-    const { child } = startNode([CLI, 'run', '--', 'node-22', 'job.cjs'], env, onTestFinished, files);
+    const { child } = startNode([CLI, 'run', '--', 'node-22', 'job.cjs'], env, whenDone, files);
     group.Instances.push(memberOf(id));
     return [id, child];
   }
@@ -118,6 +115,7 @@ async function smoke(fault) {
 
   const lines = [];
   const passed = await runSmoke({
+    endpoints: { autoScaling: aws.url, sqs: endpoints.sqs },
     deploy,
     isUpdating: async () => updatingFor > 0 && updatingFor-- > 0,
     async destroy() {
@@ -150,8 +148,9 @@ test('its updates change the launch template and the policies, and keep the grou
   expect(without.get('FenceTable')).toEqual(changed.get('FenceTable'));
 });
 
-test('the smoke test passes on a fleet that works', async () => {
-  const { passed, lines } = await smoke();
+// These spend most of their time waiting for holds to be released, so they run side by side.
+test.concurrent('the smoke test passes on a fleet that works', async ({ onTestFinished }) => {
+  const { passed, lines } = await smoke(onTestFinished);
   expect(lines.filter((line) => !line.startsWith('ok: '))).toEqual([]);
   expect(lines).toEqual(
     expect.arrayContaining([
@@ -168,7 +167,7 @@ test('the smoke test passes on a fleet that works', async () => {
   expect(passed).toBe(true);
 });
 
-test.each([
+test.concurrent.for([
   ['open table', "FAILED: For an instance, reading another instance's record was allowed, not denied."],
   ['policy ignored', expect.stringMatching(/FAILED: i-[2-4] was terminated under its job/)],
   ['roll-out kills', 'FAILED: i-1 was terminated under its job.'],
@@ -177,11 +176,14 @@ test.each([
   ['policy left on', 'FAILED: The group still has the policy that the update turned off.'],
   ['hook ignored', expect.stringMatching(/FAILED: The hook let i-[34] be terminated under its job/)],
   ['update interrupted', 'FAILED: cdk deploy failed.'],
-])('the smoke test fails on the fault "%s", and still destroys the stack', async (fault, line) => {
-  const { passed, lines } = await smoke(fault);
-  expect(lines.slice(-2)).toEqual([line, 'ok: the stack is deleted']);
-  expect(passed).toBe(false);
-});
+])(
+  'the smoke test fails on the fault "%s", and still destroys the stack',
+  async ([fault, line], { onTestFinished }) => {
+    const { passed, lines } = await smoke(onTestFinished, fault);
+    expect(lines.slice(-2)).toEqual([line, 'ok: the stack is deleted']);
+    expect(passed).toBe(false);
+  },
+);
 
 test('it deploys nothing when it cannot reach a bootstrapped account', async () => {
   const run = startNode(['test/smoke/main.ts'], loopbackEnvironment());

@@ -7,6 +7,8 @@ import type { Report } from './report.ts';
 
 export type Outputs = Readonly<Record<'QueueUrl' | 'GroupName' | 'AliasArn' | 'ReportsUrl' | 'EndingsUrl', string>>;
 
+export type Endpoints = Readonly<Record<'autoScaling' | 'sqs', string>>;
+
 export interface GroupView {
   /** Whether its sizes are all 0. */
   readonly closed: boolean;
@@ -21,14 +23,17 @@ export interface GroupView {
 /** A deployed smoke stack, seen through the SDK. */
 export class Fleet {
   readonly #outputs: Outputs;
-  readonly #scaling = new AutoScaling();
-  readonly #sqs = new SQS({ useQueueUrlAsEndpoint: false });
-  readonly #groups = autoScaling();
+  readonly #scaling: AutoScaling;
+  readonly #sqs: SQS;
+  readonly #groups: ReturnType<typeof autoScaling>;
   readonly #unfinished = new Set<string>();
   readonly #reports: Report[] = [];
 
-  constructor(outputs: Outputs) {
+  constructor(outputs: Outputs, endpoints?: Endpoints) {
     this.#outputs = outputs;
+    this.#scaling = new AutoScaling({ endpoint: endpoints?.autoScaling });
+    this.#sqs = new SQS({ endpoint: endpoints?.sqs, useQueueUrlAsEndpoint: false });
+    this.#groups = autoScaling({ endpoint: endpoints?.autoScaling });
   }
 
   async send(job: string): Promise<void> {

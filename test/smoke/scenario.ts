@@ -1,12 +1,14 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { messageOf } from '../../lib/core/errors.ts';
 import { MINUTE } from '../../lib/core/timing.ts';
-import { Fleet, type Outputs } from './fleet.ts';
+import { type Endpoints, Fleet, type Outputs } from './fleet.ts';
 import { Observer, type Pace } from './observer.ts';
 import { EXPECTED_ACCESS, type Report } from './report.ts';
 import { CHANGED_WORKER, ORIGINAL, SIZED_BY_HAND, type Variant, WITHOUT_POLICY } from './variant.ts';
 
 export interface Smoke extends Pace {
+  /** @default those that the SDK finds for itself */
+  readonly endpoints?: Endpoints;
   /** Creates the stack, or updates it. */
   deploy(variant: Variant): Promise<Outputs>;
   isUpdating(): Promise<boolean>;
@@ -117,7 +119,7 @@ export async function runSmoke(smoke: Smoke): Promise<boolean> {
   };
   let fleet: Fleet | undefined;
   try {
-    fleet = new Fleet(await smoke.deploy(ORIGINAL));
+    fleet = new Fleet(await smoke.deploy(ORIGINAL), smoke.endpoints);
     smoke.say('ok: the stack is deployed');
     const observer = new Observer(fleet, { ...smoke, signal: AbortSignal.any([smoke.signal, failed.signal]) });
     const run = { ...smoke, fleet, observer };
