@@ -81,10 +81,12 @@ export class Alarms extends Construct {
       );
       add('retained', 'An instance whose hook timed out is still running, and billed. `idlefence explain` says why.');
     }
-    this.#add(ROLLOUT_METRICS.stopped, metric(ROLLOUT_METRICS.stopped, { statistic: Stats.MAXIMUM }), {
-      alarmDescription: 'A roll-out has stopped, so old instances still run. `idlefence replace --watch` says why.',
-      evaluationPeriods: 1,
-    });
+    if (!safeguards.shadow) {
+      this.#add(ROLLOUT_METRICS.stopped, metric(ROLLOUT_METRICS.stopped, { statistic: Stats.MAXIMUM }), {
+        alarmDescription: 'A roll-out has stopped, so old instances still run. `idlefence replace --watch` says why.',
+        evaluationPeriods: 1,
+      });
+    }
     if (safeguards.policy) this.#watchPolicy();
     if (props.scaling) this.#watchScaling();
   }

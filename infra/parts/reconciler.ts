@@ -31,10 +31,7 @@ export interface ReconcilerProps {
 /** The timeout is longer than all the steps of a pass may take together. */
 const TIMEOUT = Duration.minutes(6);
 
-/**
- * These are granted without `replaceOutdated` too, since an operator can start a roll-out at any time. Shadow mode uses
- * them only to undo a roll-out that was under way when it was turned on.
- */
+/** These are granted without `replaceOutdated` too, since an operator can start a roll-out at any time. */
 const FLEET_ACTIONS = [
   'autoscaling:SetDesiredCapacity',
   'autoscaling:EnterStandby',
@@ -104,7 +101,7 @@ export class Reconciler extends Construct {
       hook && 'autoscaling:RecordLifecycleActionHeartbeat',
       hook && 'autoscaling:CompleteLifecycleAction',
       protection && 'autoscaling:SetInstanceProtection',
-      ...FLEET_ACTIONS,
+      ...(shadow ? [] : FLEET_ACTIONS),
     );
   }
 

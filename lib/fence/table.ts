@@ -183,11 +183,9 @@ export async function readAll(
   return timed;
 }
 
-export const describeUnprocessed = (key: string): string => `DynamoDB did not get to the item ${key}.`;
-
 /** Fails, as an outage would, if DynamoDB has left the item unread. */
 export function requireProcessed(key: string, { kind }: Reading): void {
-  if (kind === 'unprocessed') throw new ServiceError('unavailable', describeUnprocessed(key));
+  if (kind === 'unprocessed') throw new ServiceError('unavailable', `DynamoDB did not get to the item ${key}.`);
 }
 
 /** Changes any number of items, and resolves with the keys of those that it has changed. It fails if it cannot read one. */

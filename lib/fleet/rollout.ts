@@ -6,7 +6,7 @@
 //   3. It claims and terminates each retired instance when its jobs have ended.
 //
 // An operator can start a roll-out at any time, so the reconciler needs these rights whether or not
-// IDLEFENCE_REPLACE_OUTDATED is set. Shadow mode needs those on the group, to undo a roll-out that was under way:
+// IDLEFENCE_REPLACE_OUTDATED is set, unless it is in shadow mode:
 //
 //   autoscaling:SetDesiredCapacity, EnterStandby, ExitStandby
 //   and TerminateInstanceInAutoScalingGroup                     on the group

@@ -127,10 +127,7 @@ export function steerRollout(
 ): Promise<Rollout | undefined> {
   return changeRollout(group, services, (before) => {
     if (action === 'cancel') {
-      if (!before || before.state === 'done') return undefined;
-      // `replaceOutdated` would start again what only shadow mode has cancelled.
-      const reason = before.reason === 'shadow' ? undefined : before.reason;
-      return { ...before, state: 'cancelled', paused: undefined, reason };
+      return before && before.state !== 'done' ? { ...before, state: 'cancelled', paused: undefined } : undefined;
     }
     if (before?.state === 'running') return { ...before, paused: action === 'pause' || undefined };
     throw new SettingError(`No roll-out is running in ${group.name}. \`idlefence replace --outdated\` starts one.`);

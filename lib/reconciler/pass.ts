@@ -163,7 +163,7 @@ class Pass {
     }
     await this.#step('stamps', OTHER_STEP_MS, (step) => recordLaunchSource(step, group, members));
     if (groupItem) await this.#step('give-up', OTHER_STEP_MS, (step) => giveUp(step, group, members, groupItem));
-    await this.#rollOut(snapshot, beganAt);
+    if (!shadow) await this.#rollOut(snapshot, beganAt);
   }
 
   async #rollOut(first: Snapshot, beganAt: number): Promise<void> {

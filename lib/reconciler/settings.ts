@@ -55,7 +55,7 @@ export interface ReconcilerSettings {
   readonly policy: PolicySettings;
 }
 
-/** Shadow mode only watches, so it turns off everything that would act on the group. It still undoes a roll-out. */
+/** Shadow mode only watches, so it turns off everything that would act on the group. */
 const SHADOW_OVERRIDES = {
   aliasArn: undefined,
   hookName: undefined,

@@ -53,7 +53,7 @@ test('the dashboard can be left out', () => {
   expect(existing({ dashboard: 'false' }).all('Dashboard')).toEqual([]);
 });
 
-test('in shadow mode the group keeps its policies, and nothing may act on it but to undo a roll-out', () => {
+test('in shadow mode the group keeps its policies, and nothing may act on it', () => {
   const group = { terminationPolicies: ['OldestInstance'], updatePolicy: UpdatePolicy.rollingUpdate() };
   const fenced = deploymentOf(userStack({ group, fence: { shadow: true, centralProtection: true } }).stack);
   const { TerminationPolicies, NewInstancesProtectedFromScaleIn } = fenced.get('WorkersASG').Properties;
@@ -66,12 +66,7 @@ test('in shadow mode the group keeps its policies, and nothing may act on it but
     expect(readReconcilerSettings({}, Variables).shadow).toBe(true);
     const actions = actionsIn(deployment.statementsOf('FenceReconcilerRole'));
     expect(actions).toContain('autoscaling:DescribeScalingActivities');
-    expect(actions.filter((action) => /^autoscaling:(?!Describe)/.test(action)).sort()).toEqual(
-      ['EnterStandby', 'ExitStandby', 'SetDesiredCapacity', 'TerminateInstanceInAutoScalingGroup'].map(
-        (name) => `autoscaling:${name}`,
-      ),
-    );
-    expect(deployment.all('Alarm').map(({ Properties }) => Properties.MetricName)).toContain(ROLLOUT_METRICS.stopped);
+    expect(actions.filter((action) => /^autoscaling:(?!Describe)/.test(action))).toEqual([]);
     expect(metricsIn(deployment).map(([, name]) => name)).toEqual(
       expect.arrayContaining(Object.values(SHADOW_METRICS)),
     );

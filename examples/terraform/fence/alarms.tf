@@ -9,13 +9,13 @@ locals {
       FleetFailing        = "A worker keeps failing its jobs, so its instance may be broken."
       SecondsOldestJob    = "A job has run for longer than longest_job_hours, and may be hung."
       SecondsAboveDesired = "The group has been above its desired capacity for longer than any job runs."
-      RolloutStopped      = "A roll-out has stopped, so old instances still run."
     },
     local.hook ? {
       FleetOverdue  = "A terminating instance has waited too long for a job, which may be hung."
       FleetRetained = "An instance whose hook timed out is still running, and billed."
     } : {},
     local.policy ? { RefreshAtRisk = "An instance refresh is expected to fail at its one-hour deadline." } : {},
+    var.shadow ? {} : { RolloutStopped = "A roll-out has stopped, so old instances still run." },
   )
   thresholds = {
     SecondsOldestJob    = var.longest_job_hours * 3600

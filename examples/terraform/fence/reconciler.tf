@@ -14,10 +14,9 @@ locals {
     { when = true, on = ["*"], actions = ["autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeLaunchConfigurations"] },
     { when = true, on = ["*"], actions = ["autoscaling:DescribeWarmPool", "ec2:DescribeInstances"] },
     { when = var.shadow, on = ["*"], actions = ["autoscaling:DescribeScalingActivities"] },
-    { when = true, on = [local.group_arn], actions = ["autoscaling:TerminateInstanceInAutoScalingGroup"] },
+    { when = !var.shadow, on = [local.group_arn], actions = ["autoscaling:TerminateInstanceInAutoScalingGroup"] },
     # These are granted without replace_outdated too, since an operator can start a roll-out at any time.
-    # Shadow mode uses those on the group only to undo a roll-out that was under way when it was turned on.
-    { when = true, on = [local.group_arn], actions = ["autoscaling:EnterStandby", "autoscaling:ExitStandby", "autoscaling:SetDesiredCapacity"] },
+    { when = !var.shadow, on = [local.group_arn], actions = ["autoscaling:EnterStandby", "autoscaling:ExitStandby", "autoscaling:SetDesiredCapacity"] },
     { when = !var.shadow, on = ["*"], actions = ["autoscaling:DescribeInstanceRefreshes", "ec2:DescribeLaunchTemplates"] },
     { when = local.hook, on = ["*"], actions = ["autoscaling:DescribeLifecycleHooks"] },
     { when = local.hook, on = [local.group_arn], actions = ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"] },

@@ -14,7 +14,6 @@ export const ROLLOUT_REASONS = {
   suspended: "It waits while the group's Launch or Terminate process is suspended.",
   'no-room': "The group's maximum size leaves no room to launch a replacement first. Raise it.",
   'no-budget': 'The budget for INSTANCE_REFRESH is 0, so no instance may go.',
-  shadow: 'Shadow mode has been turned on.',
   'not-launched': `The replacements were not launched. The group's activity history says why, or else the reconciler's log. ${AGAIN}`,
   'no-worker': `New instances did not start a worker in time. The group's health check grace period can allow more. ${AGAIN}`,
   'workers-died': `The workers on new instances fell silent. ${AGAIN}`,
@@ -33,7 +32,7 @@ function describeState(rollout: Rollout): string {
   const why = Object.hasOwn(ROLLOUT_REASONS, reason) ? ROLLOUT_REASONS[reason as RolloutReason] : reason;
   const undoing = endedAt === undefined ? ', and is undoing its changes' : '';
   if (state === 'done') return 'The roll-out is done.';
-  if (state === 'cancelled') return `The roll-out was cancelled${undoing}.${reason === 'shadow' ? ` ${why}` : ''}`;
+  if (state === 'cancelled') return `The roll-out was cancelled${undoing}.`;
   if (state === 'stopped') {
     return `The roll-out has stopped${undoing}. ${why}${culprits.length > 0 ? ` Seen on: ${culprits.join(', ')}.` : ''}`;
   }

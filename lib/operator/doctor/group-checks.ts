@@ -4,7 +4,6 @@ import { join } from 'shlex';
 import { findPolicyFunction, type Group, type ScalingActivity, totalCapacity } from '../../core/group.ts';
 import { groupItemKey, TABLE } from '../../core/names.ts';
 import type { Pause } from '../../fence/record.ts';
-import { describeUnprocessed } from '../../fence/table.ts';
 import { adviceFor, doubtAbout } from '../../fleet/advice.ts';
 import { autoScalingCommand, resumeCommand, unprotectCommand } from '../../fleet/aws-commands.ts';
 import { type Finding, fault, warning } from '../../fleet/findings.ts';
@@ -61,7 +60,7 @@ export function checkGroupItem({ group, groupItemReading: reading }: Snapshot, t
   const key = groupItemKey(group.account, group.name);
   if (reading.kind === 'found' || reading.kind === 'absent') return [];
   if (reading.kind === 'unprocessed') {
-    return [fault('unchecked', describeUnprocessed(key), 'Run the command again.')];
+    return [fault('unchecked', `DynamoDB did not get to the item ${key}.`, 'Run the command again.')];
   }
   const message = `The item ${key} cannot be read (${reading.problem}), so nothing is scaled in or given up.`;
   const itemKey = JSON.stringify({ [TABLE.key]: { S: key } });

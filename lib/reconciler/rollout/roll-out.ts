@@ -105,34 +105,12 @@ async function endTurn(step: Step, group: Group, id: string, known: Capacity | u
   });
 }
 
-/** Whether there may be work to do. Shadow mode only undoes what a roll-out has done to the group before. */
-function needsLook({ settings: { shadow, replaceOutdated } }: Step, before: Rollout | undefined): boolean {
-  if (shadow) return isUnderWay(before) && before.capacity !== undefined;
-  return isUnderWay(before) || before?.state === 'stopped' || replaceOutdated !== undefined;
-}
-
-/** What the group launches from now. Undoing a roll-out can do without that. */
-async function latestSources(step: Step, group: Group, before: Rollout | undefined): Promise<string[]> {
-  const known = before?.sources ?? [];
-  if (step.settings.shadow) return known;
-  try {
-    return await step.call(() => currentSources(group, step.services.ec2));
-  } catch (error) {
-    // The launch template may have been deleted.
-    if (isUnderWay(before) && before.state !== 'running') return known;
-    throw error;
-  }
-}
-
 /** The roll-out to work on: the one that is under way, or with `replaceOutdated`, a new one. */
 function currentRollout(step: Step, before: Rollout | undefined, isSameImage: boolean): Rollout | undefined {
-  const { replaceOutdated: surge, shadow } = step.settings;
-  if (before?.state === 'running') {
-    return shadow ? { ...before, state: 'cancelled', reason: 'shadow', paused: undefined } : before;
-  }
-  // An image that has stopped a roll-out, or that an operator has cancelled, is not tried again by itself.
-  const isRejected = before !== undefined && before.state !== 'done' && before.reason !== 'shadow';
-  const mayStart = surge !== undefined && (!isRejected || (before.sources && !isSameImage));
+  const { replaceOutdated: surge } = step.settings;
+  if (before?.state === 'running') return before;
+  // An image that has been stopped or cancelled is not tried again by itself.
+  const mayStart = surge !== undefined && (!before || before.state === 'done' || (before.sources && !isSameImage));
   if (!mayStart) return isUnderWay(before) ? before : undefined;
   return newRollout({ surge }, before, step.now);
 }
@@ -145,11 +123,18 @@ export async function rollOut(step: Step, snapshot: Snapshot, describedAt: numbe
   const { settings, services } = step;
   const { group, members, groupItemReading } = snapshot;
   const before = snapshot.groupItem.rollout;
-  if (!needsLook(step, before)) return false;
+  if (!isUnderWay(before) && before?.state !== 'stopped' && settings.replaceOutdated === undefined) return false;
   // Another call has been changing the group, so this description may be out of date.
   if (describedAt < (before?.turn?.until ?? 0)) return true;
 
-  const latest = await latestSources(step, group, before);
+  const isUndoing = isUnderWay(before) && before.state !== 'running';
+  const latest = await step
+    .call(() => currentSources(group, services.ec2))
+    .catch((error: unknown) => {
+      // The changes of a roll-out can be undone even if its launch template has been deleted.
+      if (isUndoing) return before.sources ?? [];
+      throw error;
+    });
   const isSameImage = String(before?.sources) === String(latest);
   const current = currentRollout(step, before, isSameImage);
   // What is old and what is new stays as it was while a roll-out is being undone.
