@@ -147,3 +147,30 @@ test('a cordon does not move to a young job that is probably short, but may end 
   await run('i-young', 29 * MINUTE);
   expect((await w.ask(fleet, 1)).cordoned).toEqual(['i-young']);
 });
+
+describe('on instances with many slots', () => {
+  const lengthsMs = [6, 9, 12, 15, 18, 22, 27, 34, 45, 80].map((minutes) => minutes * MINUTE);
+  function run(w, id, agesInMinutes) {
+    const starts = agesInMinutes.map((minutes) => w.clock.now() - minutes * MINUTE);
+    const outlook = { jobs: starts.length, starts: starts.slice(-8), oldestStart: starts[0], lengthsMs };
+    return w.change(id, (record) => ({ ...record, holds: { h: holdOf({ outlook, silentAt: record.silentAt }) } }));
+  }
+
+  test('the jobs whose starts a record has no room for count too', async () => {
+    const w = world();
+    const fleet = await w.seed([{ id: 'i-full' }, { id: 'i-half' }]);
+    await run(w, 'i-full', Array(32).fill(20));
+    await run(w, 'i-half', Array(8).fill(20));
+    expect((await w.ask(fleet, 1)).cordoned).toEqual(['i-half']);
+  });
+
+  test('a cordon stays with a last job that is older than any seen, and does not move to a full instance', async () => {
+    const w = world();
+    const fleet = await w.seed([{ id: 'i-full' }, { id: 'i-last' }]);
+    await run(w, 'i-full', Array(16).fill(5));
+    await run(w, 'i-last', [60]);
+    expect((await w.ask(fleet, 1)).cordoned).toEqual(['i-last']);
+    await run(w, 'i-last', [200]);
+    expect((await w.ask(fleet, 1)).cordoned).toEqual(['i-last']);
+  });
+});

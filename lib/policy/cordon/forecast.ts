@@ -1,5 +1,6 @@
 // Estimates when busy instances will be free. That ranks cordons and paces a refresh, and has no bearing on safety.
 import type { Hold, InstanceRecord } from '../../fence/record.ts';
+import { JobLengths } from './job-lengths.ts';
 
 /** The range of possible waits is summed in this many steps. */
 const STEPS = 24;
@@ -12,30 +13,29 @@ export interface Wait {
   readonly cautiousMs: number;
 }
 
-/** How many of the sorted `lengths` are at most `limit`. */
-function countUpTo(lengths: readonly number[], limit: number): number {
-  let [low, high] = [0, lengths.length];
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if ((lengths[middle] ?? 0) <= limit) low = middle + 1;
-    else high = middle;
-  }
-  return low;
+interface JobsOfAge {
+  readonly ageMs: number;
+  readonly count: number;
 }
 
-/** The wait until jobs of these ages have all ended. Each is taken to be like one of the `lengths` that it has not outrun. */
-function waitForJobs(ages: readonly number[], lengths: readonly number[]): Wait {
-  const longest = lengths.at(-1) ?? 0;
-  // A job that has outrun them all is expected to overrun by as much again.
-  const leastMs = Math.max(0, ...ages.map((age) => age - longest));
-  const jobs = ages.filter((age) => age < longest).map((age) => ({ age, outrun: countUpTo(lengths, age) }));
-  const stepMs = Math.max(0, ...jobs.map(({ age }) => longest - age - leastMs)) / STEPS;
+/** The wait until all of these jobs have ended. */
+function waitForJobs(running: readonly JobsOfAge[], lengths: JobLengths): Wait {
+  const { longestMs } = lengths;
+  // A job that has outrun every expectation is taken to overrun by as much again.
+  const leastMs = Math.max(0, ...running.map(({ ageMs }) => ageMs - longestMs));
+  const jobs = running
+    .map((some) => ({ ...some, shareSoOld: lengths.shareOver(some.ageMs) }))
+    .filter(({ ageMs, shareSoOld }) => ageMs < longestMs && shareSoOld > 0);
+  const rangeMs = Math.max(0, ...jobs.map(({ ageMs }) => longestMs - ageMs - leastMs));
+  // The steps grow, since most of the range is for waits that are unlikely.
+  const afterSteps = (steps: number): number => leastMs + rangeMs * (steps / STEPS) ** 2;
   const wait = { expectedMs: leastMs, cautiousMs: leastMs };
-  for (let step = 0.5; step < STEPS && stepMs > 0; step++) {
+  for (let step = 0; step < STEPS && rangeMs > 0; step++) {
     let allDone = 1;
-    for (const { age, outrun } of jobs) {
-      allDone *= (countUpTo(lengths, age + leastMs + step * stepMs) - outrun) / (lengths.length - outrun);
+    for (const { ageMs, count, shareSoOld } of jobs) {
+      allDone *= (1 - lengths.shareOver(ageMs + afterSteps(step + 0.5)) / shareSoOld) ** count;
     }
+    const stepMs = afterSteps(step + 1) - afterSteps(step);
     wait.expectedMs += (1 - allDone) * stepMs;
     if (allDone < CAUTION) wait.cautiousMs += stepMs;
   }
@@ -46,7 +46,7 @@ function waitForJobs(ages: readonly number[], lengths: readonly number[]): Wait 
 export class Forecast {
   /** The longest that a job is expected to take, on any of the queues. */
   readonly longestJobMs: number;
-  readonly #lengths = new Map<string, number[]>();
+  readonly #lengths = new Map<string, JobLengths>();
   readonly #now: number;
 
   constructor(records: readonly InstanceRecord[], now: number) {
@@ -55,19 +55,14 @@ export class Forecast {
     const holds = records.flatMap((record) => Object.values(record.holds)).filter((hold) => now < hold.silentAt);
     for (const [source, ofSource] of Map.groupBy(holds, (hold) => hold.source)) {
       const timings = ofSource.flatMap((hold) => hold.outlook ?? []);
-      const lengths = timings.flatMap(({ lengthsMs }) => lengthsMs).sort((a, b) => a - b);
+      const finished = timings.flatMap(({ lengthsMs }) => lengthsMs);
       const starts = timings.flatMap((timing) => timing.starts);
       const oldestMs = starts.reduce((oldest, start) => Math.max(oldest, now - start), 0);
       // With no job finished yet, the oldest is taken to be half done. That at least ranks instances by age.
-      if (lengths.length === 0) lengths.push(2 * oldestMs);
+      const lengths = new JobLengths(finished.length > 0 ? finished : [2 * oldestMs]);
       this.#lengths.set(source, lengths);
       const latestEndMs = timings.reduce((latest, { endsAt = now }) => Math.max(latest, endsAt - now), 0);
-      this.longestJobMs = Math.max(
-        this.longestJobMs,
-        lengths[Math.floor(CAUTION * lengths.length)] ?? 0,
-        oldestMs,
-        latestEndMs,
-      );
+      this.longestJobMs = Math.max(this.longestJobMs, lengths.quantileMs(CAUTION), oldestMs, latestEndMs);
     }
   }
 
@@ -80,11 +75,17 @@ export class Forecast {
     // The hold's worker is silent, and nothing says when the hold will be removed.
     if (this.#now >= silentAt) return [exactly(Number.MAX_SAFE_INTEGER)];
     if (runner) return [];
-    const { starts = [], endsAt } = outlook ?? {};
+    const { starts = [], endsAt, jobs = 0 } = outlook ?? {};
     // A hold with no job shown was written between two jobs, and the next has probably begun.
     const between = starts.length === 0 && endsAt === undefined && !(cordoned && outlook);
     const ages = between ? [0] : starts.map((start) => Math.max(0, this.#now - start));
-    return [waitForJobs(ages, this.#lengths.get(source) ?? []), exactly(Math.abs((endsAt ?? this.#now) - this.#now))];
+    // A hold shows the starts of its youngest jobs only, oldest first. The others count as being like that one.
+    const unshown = endsAt === undefined ? Math.max(0, jobs - starts.length) : 0;
+    const running = ages.map((ageMs, index) => ({ ageMs, count: index === 0 ? 1 + unshown : 1 }));
+    return [
+      waitForJobs(running, this.#lengths.get(source) ?? new JobLengths([0])),
+      exactly(Math.abs((endsAt ?? this.#now) - this.#now)),
+    ];
   }
 }
 
