@@ -240,6 +240,8 @@ const record = object({
       awaitsLaunchesUntil: v.optional(number),
       /** Until then, a roll-out has instances left to launch, and the policy puts off rebalancing. */
       rollsOutUntil: v.optional(number),
+      /** Until then, the scaler is expected to launch again, and the policy puts off rebalancing. */
+      growsUntil: v.optional(number),
     }),
   ),
   /** The content of a job's marker. */

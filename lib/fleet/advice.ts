@@ -55,6 +55,10 @@ const ADVICE: Record<Reason, readonly [message: string, fix: string, lastResort?
     'A roll-out is under way. Rebalancing waits for it, and a scale-in waits while its replacements start.',
     'To watch it: idlefence replace --watch',
   ],
+  'scaling-out': [
+    'Rebalancing waits while the scaler keeps launching instances, since those go to the emptiest zones.',
+    WAIT,
+  ],
   'held-back': ['Its termination is saved, to give the instance refresh time for the busy ones.', WAIT],
   'outlasts-refresh': [
     "Its jobs are not expected to end within the instance refresh's hour, so the refresh may fail.",

@@ -13,6 +13,7 @@ import { type CordonTimes, cordonTimes, pacedLimit, readLikelyOutdated } from '.
 import type { Choice } from './decide.ts';
 import { findFirst, readsAllSuggested } from './find/finder.ts';
 import { type Fault, failed, type Outcome, toFault } from './outcome.ts';
+import type { KeepReason } from './reasons.ts';
 import { parseRequest, type Request, totalWanted } from './request.ts';
 import { allCandidates, cordonedIds, hasReason, readWithGroupItem, setReason } from './seen.ts';
 import type { PolicySettings } from './settings.ts';
@@ -91,7 +92,8 @@ async function claimAndCordon(call: Call): Promise<Fault | undefined> {
 
   if (groupItem.kind === 'unprocessed' || groupItem.kind === 'unreadable') return mayBePaused(groupItem);
   if (isPaused(groupItem, call.clock.now())) return standDown(call);
-  if (yieldsToRollout(call, groupItem)) return leaveToRollout(call);
+  const putOff = whyPutOff(call, groupItem);
+  if (putOff) return keepAll(call, putOff);
   // Only the index shows how much of a budget earlier calls have used.
   if (!knowsEarlierCalls && settings.budgets[request.cause] !== undefined) return findFault(call);
 
@@ -123,16 +125,20 @@ async function standDown(call: Call): Promise<Fault | undefined> {
 /**
  * A scaling policy may take back the capacity that a roll-out has added. A scale-in would then terminate the
  * replacements, or working instances in place of broken ones, whereas the roll-out retires old instances for any real
- * surplus. Rebalancing would take instances out of work to even out zones that the next launches even out anyway.
+ * surplus. Rebalancing would pay for boots to even out zones that the next launches even out anyway, be they a
+ * roll-out's or the scaler's.
  */
-function yieldsToRollout({ behaviour, clock }: Call, groupItem: Reading): boolean {
-  const { awaitsLaunchesUntil = 0, rollsOutUntil = 0 } = (groupItem.kind === 'found' && groupItem.record.ledger) || {};
-  if (behaviour.shrinks) return clock.now() < awaitsLaunchesUntil;
-  return behaviour.onlyLaunches && clock.now() < rollsOutUntil;
+function whyPutOff({ behaviour, clock }: Call, groupItem: Reading): KeepReason | undefined {
+  const { awaitsLaunchesUntil, rollsOutUntil, growsUntil } =
+    (groupItem.kind === 'found' && groupItem.record.ledger) || {};
+  const lasts = (until = 0): boolean => clock.now() < until;
+  if (behaviour.shrinks) return lasts(awaitsLaunchesUntil) ? 'rolling-out' : undefined;
+  if (!behaviour.onlyLaunches) return undefined;
+  return lasts(rollsOutUntil) ? 'rolling-out' : lasts(growsUntil) ? 'scaling-out' : undefined;
 }
 
-function leaveToRollout(call: Call): Fault | undefined {
-  for (const { id } of allCandidates(call)) setReason(call, id, 'rolling-out');
+function keepAll(call: Call, reason: KeepReason): Fault | undefined {
+  for (const { id } of allCandidates(call)) setReason(call, id, reason);
   return call.indexFault;
 }
 

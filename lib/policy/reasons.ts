@@ -21,6 +21,7 @@ export const KEEP_REASONS = [
   'cordoned',
   'paused',
   'rolling-out',
+  'scaling-out',
   'held-back',
   'outlasts-refresh',
   'passed-over',

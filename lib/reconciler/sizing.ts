@@ -4,7 +4,7 @@
 import { range, sum } from 'd3-array';
 import { type Group, type GroupInstance, hasPolicy } from '../core/group.ts';
 import { SCALING_METRICS, SIZED_EVENT } from '../core/names.ts';
-import { PASS_MS, TICK_MS } from '../core/timing.ts';
+import { MINUTE, PASS_MS, TICK_MS } from '../core/timing.ts';
 import { pauseIn } from '../fence/record.ts';
 import { Table } from '../fence/table.ts';
 import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
@@ -24,6 +24,8 @@ import type { Step } from './step.ts';
 const TABLE_MS = TICK_MS / 3;
 /** A tick that comes this soon after a decision is a repeat, or has been held up with others. */
 const SHORTEST_GAP_MS = TICK_MS / 4;
+/** Launches go to the emptiest zones, so rebalancing is put off for this long after each. */
+const NO_REBALANCING_MS = 15 * MINUTE;
 
 /** What a pass has read of the instances. */
 export interface Fleet {
@@ -76,8 +78,9 @@ function withDecision(item: GroupItem, { fleet, ...reading }: Reading, withoutTa
   if (isChangingCapacity && !withoutTable) return undefined;
   const survey = fleet && takeSurvey({ ...fleet, group, depth, now }, before);
   const paused = pauseIn(item, now) !== undefined;
-  const { sizing, memory } = decide(before, { ...reading, survey, paused, withoutTable, ...needs });
-  return { ...item, sizing, scaler: toStored(memory) };
+  const { sizing, memory, launches } = decide(before, { ...reading, survey, paused, withoutTable, ...needs });
+  const growsUntil = launches ? now + NO_REBALANCING_MS : item.growsUntil;
+  return { ...item, sizing, scaler: toStored(memory), growsUntil };
 }
 
 /** Calls that overlap take turns, since each decision is stored on top of the one before. */
@@ -111,7 +114,12 @@ async function decideOnce(step: Step, reading: Reading): Promise<{ before?: Sizi
 
 /** Removes the last decision once scaling is turned off. `status` and `doctor` would take it for a scaler that has stopped. */
 export async function endSizing(step: Step, { group, groupItemReading }: Snapshot): Promise<void> {
-  const forget = (item: GroupItem): GroupItem => ({ ...item, sizing: undefined, scaler: undefined });
+  const forget = (item: GroupItem): GroupItem => ({
+    ...item,
+    sizing: undefined,
+    scaler: undefined,
+    growsUntil: undefined,
+  });
   await updateGroupItem(step.table, group, forget, groupItemReading);
 }
 

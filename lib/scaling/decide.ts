@@ -1,12 +1,14 @@
 // Turns the slots that are needed into a desired capacity, and says why it is what it is. Everything here is pure.
 import { MINUTE, PASS_MS } from '../core/timing.ts';
 import type { Sizing, SizingReason } from '../fleet/sizing.ts';
+import { withFeedback } from './headroom.ts';
 import { meanWaitMs, type Observation, withDepth, withSurvey } from './learn.ts';
 import type { Memory } from './memory.ts';
 import { isAbandoned, slotsNeeded } from './need.ts';
 import type { Survey } from './survey.ts';
 
 export interface Situation extends Observation {
+  readonly targetWaitMs: number;
   /** Only a pass has one. */
   readonly survey?: Survey;
   readonly paused: boolean;
@@ -27,6 +29,8 @@ export interface Situation extends Observation {
 export interface Decision {
   readonly sizing: Sizing;
   readonly memory: Memory;
+  /** The group needs more instances than it has, cordoned ones included. */
+  readonly launches: boolean;
 }
 
 /** The group does not shrink on a survey that is older than this. */
@@ -47,6 +51,13 @@ interface Choice {
  */
 function takeable({ waiting, running, slotsEach = 1 }: Memory, { waitingInOrder }: Situation): number {
   return waiting - waitingInOrder + Math.min(waitingInOrder, Math.max(slotsEach, running / 2));
+}
+
+/** While slots are free, the messages of a FIFO queue wait for their groups, which no headroom would change. */
+function waitingForSlots(memory: Memory, situation: Situation): number {
+  const { waiting, running, survey, slotsPerUnit = 1 } = memory;
+  const isFull = running >= (survey?.ready ?? 0) * slotsPerUnit;
+  return isFull ? takeable(memory, situation) : waiting - situation.waitingInOrder;
 }
 
 /** The capacity that takes no jobs, but counts toward the desired one. */
@@ -156,6 +167,14 @@ export function decide(before: Memory, situation: Situation): Decision {
   const learned = withGuessedSlots(withDepth(surveyed, situation), situation);
   const known = { ...learned, capacity: Math.max(learned.capacity, group.desiredCapacity) };
   const choice = withLaunchesFailing(withinLimits(fitToJobs(known, situation), known, situation), known, situation);
-  const memory = afterResize(known, choice.capacity);
-  return { memory, sizing: describe(memory, choice, situation) };
+  const resized = afterResize(known, choice.capacity);
+  const { slotsPerUnit = 1, slotsEach = 1 } = known;
+  const outcome = {
+    waitedMs: waitingForSlots(known, situation) * (known.watchedMs - before.watchedMs),
+    started: survey?.started ?? 0,
+    released: (Math.max(0, known.capacity - resized.capacity) * slotsPerUnit) / slotsEach,
+    reason: choice.reason,
+  };
+  const memory = withFeedback(resized, outcome, situation.targetWaitMs);
+  return { memory, sizing: describe(memory, choice, situation), launches: choice.capacity > known.capacity };
 }

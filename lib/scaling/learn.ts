@@ -7,10 +7,15 @@ import type { Capacities, Survey } from './survey.ts';
 
 /** The boot time that is assumed until a worker has reported one. */
 const ASSUMED_BOOT_MS = 2 * MINUTE;
-/** The latest rate of jobs is averaged over this share of a job's length, and this many boots. */
-const LATEST = { jobs: 0.7, boots: 15 };
+/**
+ * The latest rate of jobs is averaged over this share of a job's length, and a time that shrinks from `sparseMs` with the
+ * cube root of the rate. That weighs the error from counting few jobs against the error from lagging behind a change.
+ */
+const LATEST = { jobs: 0.35, sparseMs: 2 * HOUR };
+/** Below this many jobs an hour, one hour says too little about the rate. */
+const SPARSE_PER_HOUR = 3;
 /** How far back the long averages reach. */
-const LONG_MS = 6 * HOUR;
+const LONG_MS = 12 * HOUR;
 /** The mean length of a job is taken from about this many jobs, or from as many job lengths of time if that is less. */
 const LENGTH_MEMORY = { jobs: 2000, lengths: 8 };
 /** How long after a job begins a survey counts it. */
@@ -18,56 +23,30 @@ const COUNTS_LAG_MS = 2 * MINUTE;
 /** A jump in the load counts as no more than this many standard deviations, so that one rare burst buys no spare slots. */
 const LARGEST_JUMP = 10;
 
-/** The headroom stays within this many standard deviations, either way. */
-const MOST_HEADROOM = 4;
-/** The feedback aims a little under the target, so that the mean is met in spite of chance. */
-const AIM = 0.98;
-/** The headroom moves by 1 when the jobs of this much time, and this many bursts besides, have waited twice the target. */
-const FEEDBACK = { timeMs: HOUR, bursts: 80 };
-
 /** The time from the need for an instance until it takes jobs. */
 export const leadMs = ({ bootMs = ASSUMED_BOOT_MS }: Memory): number => bootMs + TICK_MS / 2;
 
-/** The mean wait of the last few hours, by Little's law. */
+/** The mean wait of the last half day or so, by Little's law. */
 export const meanWaitMs = ({ meanWaiting, longRate }: Memory): number | undefined =>
   longRate * LONG_MS >= HOUR ? (meanWaiting / longRate) * HOUR : undefined;
 
 /** The variance that each job adds to the load. It is 2 if jobs come one by one, and more if they come in batches. */
-const burstiness = ({ variance, longRate }: Memory): number => (longRate > 0 ? Math.max(2, variance / longRate) : 2);
+export const burstiness = ({ variance, longRate }: Memory): number =>
+  longRate > 0 ? Math.max(2, variance / longRate) : 2;
 
-/** The standard deviation of the change in the load while an instance boots. A lone job does not foretell another. */
-export function deviation(memory: Memory): number {
-  const rate = Math.max(0, memory.hourlyRate - 1);
-  return Math.sqrt((burstiness(memory) * rate * leadMs(memory)) / HOUR);
+/** How many times jobs arrive within `durationMs` at the latest rate, if a batch counts as once. */
+export const burstsIn = (memory: Memory, durationMs: number): number =>
+  (memory.latestRate * durationMs) / HOUR / (burstiness(memory) - 1);
+
+/** The jobs an hour that give reason to expect more. A lone job does not foretell another, so each average leaves one out. */
+export function recurringRate({ hourlyRate, longRate, watchedMs }: Memory): number {
+  const inTheLongRun = longRate - HOUR / Math.min(LONG_MS, watchedMs);
+  return Math.max(0, hourlyRate - 1, Math.min(SPARSE_PER_HOUR, inTheLongRun));
 }
-
-/** Bursts make the wait a matter of luck, so it takes more of it to move the headroom. */
-const excessPerDeviation = (memory: Memory): number =>
-  (memory.longRate * FEEDBACK.timeMs) / HOUR + FEEDBACK.bursts * burstiness(memory);
-
-/**
- * The headroom before any feedback. A job that finds no free slot waits for about a boot, so the target says what share
- * of jobs may find none. That share falls about exponentially with the headroom.
- */
-const firstHeadroom = (memory: Memory, targetWaitMs: number): number =>
-  Math.max(0, Math.min(MOST_HEADROOM, Math.log(leadMs(memory) / targetWaitMs)));
-
-/** How many standard deviations of the load to keep free. A negative number lets jobs wait for running ones to end. */
-export const headroomOf = (memory: Memory, targetWaitMs: number): number =>
-  Math.min(MOST_HEADROOM, firstHeadroom(memory, targetWaitMs) + memory.excessWaits / excessPerDeviation(memory));
 
 /** Moves an average toward a value that has lasted for `forMs`. */
 const averaged = ({ watchedMs }: Memory, average: number, value: number, forMs: number, overMs: number): number =>
   average + (value - average) * Math.min(1, forMs / Math.min(overMs, Math.max(watchedMs, 1)));
-
-/** Counts waiting against the target. What no headroom can make up for is forgotten, and so is what none can use up. */
-function withFeedback(memory: Memory, excessMs: number, targetWaitMs: number): Memory {
-  const first = firstHeadroom(memory, targetWaitMs);
-  const [least, most] = [-MOST_HEADROOM - first, MOST_HEADROOM - first];
-  const step = excessPerDeviation(memory);
-  const excessWaits = Math.max(least * step, Math.min(most * step, memory.excessWaits + excessMs / targetWaitMs));
-  return { ...memory, excessWaits };
-}
 
 /** Records and the queue are read at different moments, so only a difference that two surveys agree on counts. */
 const agreed = (a: number, b: number): number => (a * b <= 0 ? 0 : Math.sign(a) * Math.min(Math.abs(a), Math.abs(b)));
@@ -90,7 +69,6 @@ function jobLength(before: Memory, survey: Survey): Pick<Memory, 'jobMs' | 'work
 export interface Observation {
   readonly group: Group;
   readonly depth: QueueDepth;
-  readonly targetWaitMs: number;
   readonly now: number;
 }
 
@@ -108,13 +86,14 @@ function shortSince(
   return before.survey && capacity <= capacityIn(before.survey) ? (before.survey.shortSince ?? now) : now;
 }
 
-export function withSurvey(before: Memory, survey: Survey, { group, depth, targetWaitMs, now }: Observation): Memory {
+export function withSurvey(before: Memory, survey: Survey, { group, depth, now }: Observation): Memory {
   const { idle, jobs, slotsPerUnit, slotsEach, bootMs, usualJobMs: _, started, countedMs, ...kept } = survey;
   const capacity = capacityIn(survey);
   const unmatched = depth.inFlight - jobs;
   const rate = countedMs > 0 ? (started * HOUR) / countedMs : 0;
-  const latestMs = LATEST.jobs * (before.jobMs ?? HOUR) + LATEST.boots * leadMs(before);
-  const memory: Memory = {
+  const latestMs =
+    LATEST.jobs * (before.jobMs ?? HOUR) + LATEST.sparseMs * Math.cbrt(burstiness(before) / (1 + before.longRate));
+  return {
     ...before,
     survey: { ...kept, at: now, unmatched, shortSince: shortSince(before, group, capacity, now) },
     // Jobs that are short enough come and go between two readings of the queue.
@@ -130,10 +109,9 @@ export function withSurvey(before: Memory, survey: Survey, { group, depth, targe
     longRate: averaged(before, before.longRate, rate, countedMs, LONG_MS),
     ...jobLength(before, survey),
   };
-  return started > 0 ? withFeedback(memory, -AIM * targetWaitMs * started, targetWaitMs) : memory;
 }
 
-export function withDepth(before: Memory, { depth, targetWaitMs, now }: Observation): Memory {
+export function withDepth(before: Memory, { depth, now }: Observation): Memory {
   const { waiting } = depth;
   const running = Math.max(0, depth.inFlight - before.notRunning);
   // Nothing is known of a time in which the scaler did not run.
@@ -151,7 +129,7 @@ export function withDepth(before: Memory, { depth, targetWaitMs, now }: Observat
 
   const largest = LARGEST_JUMP * Math.sqrt((before.variance * leadMs(before)) / HOUR) + (before.slotsEach ?? 1);
   const jump = Math.min(largest, Math.abs(waiting + running - before.waiting - before.running));
-  const learned = {
+  return {
     ...memory,
     variance: averaged(memory, before.variance, (jump ** 2 * HOUR) / forMs, forMs, LONG_MS),
     meanWaiting: averaged(memory, before.meanWaiting, waiting, forMs, LONG_MS),
@@ -159,5 +137,4 @@ export function withDepth(before: Memory, { depth, targetWaitMs, now }: Observat
     // A job counts half when it begins and half when it ends, so a load that rises or falls does not skew the mean length.
     workJobs: before.workJobs - (running - before.running) / 2,
   };
-  return waiting > 0 ? withFeedback(learned, waiting * forMs, targetWaitMs) : learned;
 }

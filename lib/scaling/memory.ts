@@ -45,7 +45,7 @@ const memory = v.object({
 
   /** For how long the load has been watched. An average over a longer time than this is a plain mean. */
   watchedMs: zero,
-  /** The jobs that begin in an hour, averaged over about a job's length, an hour, and several hours. */
+  /** The jobs that begin in an hour, averaged over a short time, over an hour, and over half a day. */
   latestRate: zero,
   hourlyRate: zero,
   longRate: zero,
@@ -58,6 +58,8 @@ const memory = v.object({
   workJobs: zero,
   /** How much longer jobs have waited than the target allows, all together and in units of the target. */
   excessWaits: zero,
+  /** The part of the headroom that this load has turned out to need for good. */
+  settledHeadroom: zero,
 });
 
 export type Memory = Readonly<v.InferOutput<typeof memory>>;

@@ -3,8 +3,11 @@
 // The load is the number of jobs that wait or run. It wanders around the arrival rate times the length of a job, and
 // returns there within about one job's length. So a slot that is added now should fit the load that is to be expected
 // while the slot lasts, plus headroom for what arrives during a boot. Feedback from the measured wait sets that headroom.
+//
+// The constants here and in headroom.ts were fitted together. docs/internals/comparison.md says to what.
 import { HOUR, SECOND } from '../core/timing.ts';
-import { deviation, headroomOf, leadMs } from './learn.ts';
+import { currentHeadroom } from './headroom.ts';
+import { burstiness, burstsIn, leadMs, recurringRate } from './learn.ts';
 import type { Memory } from './memory.ts';
 
 export interface Jobs {
@@ -23,15 +26,25 @@ export interface Need {
   readonly most: number;
 }
 
-/** A slot that is added lasts for at least this many boots, and on an instance with several for a share of a job too. */
-const LASTS = { boots: 1, jobs: 0.2 };
 /**
- * A launch is paid for, so it waits until the need exceeds the fleet by `launch` deviations. Slots are given up only when
- * they exceed the need by `release` deviations, and by a share of an instance.
+ * A launch has to pay for its boot, and on an instance with several slots for the time that it takes to empty. So it is
+ * made for the load that is expected after these shares of a boot, the target wait and a job. Headroom below zero lengthens that.
  */
-const BAND = { launch: 0.35, release: 0.5, instances: 0.25 };
+const LAUNCH_LOOKS_AHEAD = { boots: 0.7, targets: 1, jobs: 0.25, withHeadroom: -0.4 };
+/** No instance is launched for this share of the queue that the target allows, or for this share of its further slots. */
+const LAUNCH_LEAVES = { queue: 0.6, slots: 0.3 };
+/**
+ * Keeping a slot or lifting a cordon costs no boot, so that is done for less: `deviations` more slots are kept than would
+ * be launched. Slots are given up only when they exceed that by `band` deviations, or cordons would come and go at each job.
+ */
+const KEEP = { queue: 0.25, deviations: 0.55, slots: -0.3, band: 0.25 };
+/**
+ * One unit of headroom is a deviation of the load, and this part of a slot too once jobs come at over `perHour`. It
+ * counts for less below zero, where it also has launches look further ahead.
+ */
+const HEADROOM_UNIT = { slots: 0.6, perHour: 3, belowZero: 0.65 };
 /** However little headroom there is, no backlog is left to wait for more than a boot and this many target waits. */
-const LONGEST_WAITS = 8;
+const LONGEST_WAITS = 10;
 /** An empty fleet keeps its headroom for this many boots, and no longer than `mostMs`. */
 const LINGER = { boots: 10, mostMs: HOUR / 4 };
 
@@ -57,39 +70,50 @@ export function isAbandoned({ at, emptySince, bootMs = LINGER.mostMs }: Memory):
   return emptySince !== undefined && at - emptySince >= Math.min(LINGER.mostMs, LINGER.boots * bootMs);
 }
 
+/** The standard deviation of the change in the load while an instance boots, and the slots that the headroom stands for. */
+function spareSlots(memory: Memory, headroom: number): { deviation: number; spare: number } {
+  const rate = recurringRate(memory);
+  // Short jobs are over before a boot is, so only a share of their changes adds up.
+  const share = lengthOf(memory) / (lengthOf(memory) + leadMs(memory));
+  const deviation = share * Math.sqrt((burstiness(memory) * rate * leadMs(memory)) / HOUR);
+  const unit = deviation + (HEADROOM_UNIT.slots * share * rate) / (rate + HEADROOM_UNIT.perHour);
+  // The half rounds to the nearest slot.
+  return { deviation, spare: headroom * unit * (headroom < 0 ? HEADROOM_UNIT.belowZero : 1) - 0.5 };
+}
+
 export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitMs }: Jobs): Need {
   if (isAbandoned(memory)) return { inAll: 0, least: 0, most: 0 };
   const { running, slotsEach = 1, latestRate, hourlyRate } = memory;
   const lengthMs = lengthOf(memory);
   const load = waiting + running;
-
-  // An instance with several slots can go only when its last job has ended.
-  const lastsMs = LASTS.boots * leadMs(memory) + targetWaitMs + LASTS.jobs * lengthMs * (1 - 1 / slotsEach);
-  const persists = lengthMs / (lengthMs + lastsMs);
   const usual = memory.jobMs === undefined ? running : (latestRate * lengthMs) / HOUR;
+  const expected = (jobs: number, afterMs: number): number =>
+    usual + ((jobs - usual) * lengthMs) / (lengthMs + afterMs);
   // By Little's law, this many jobs wait when the target is just met.
   const allowed = (Math.min(latestRate, hourlyRate) * targetWaitMs) / HOUR;
-  const expected = usual + (load - allowed - usual) * persists;
+  const headroom = currentHeadroom(memory, targetWaitMs);
+  const { deviation, spare } = spareSlots(memory, headroom);
 
-  const unit = (deviation(memory) * lengthMs) / (lengthMs + leadMs(memory)) + (allowed * persists) / 4;
-  const headroom = headroomOf(memory, targetWaitMs);
-  // The half rounds to the nearest slot.
-  const spare = headroom * unit - 0.5;
+  const { boots, targets, jobs, withHeadroom } = LAUNCH_LOOKS_AHEAD;
+  const aheadMs = boots * leadMs(memory) + targets * targetWaitMs + jobs * lengthMs * (1 - 1 / slotsEach);
+  const soonFree = (running * targetWaitMs) / (lengthMs + targetWaitMs);
+  const lasting = expected(
+    load - soonFree - LAUNCH_LEAVES.queue * allowed,
+    aheadMs * Math.exp(withHeadroom * Math.min(0, headroom)),
+  );
+  // The usual load may keep instances, but only jobs that have arrived launch any.
+  const launched = Math.min(lasting, load) + spare - LAUNCH_LEAVES.slots * (slotsEach - 1);
+  const inAll = Math.max(launched, slotsForBacklog(memory, waiting, running, targetWaitMs));
+
+  const kept = expected(load - KEEP.queue * allowed, leadMs(memory)) + spare + KEEP.deviations * deviation + KEEP.slots;
   // Jobs on cordoned instances need no other slot. Leaving them out drains the fleet ahead of a falling load.
   const draining = Math.min(running, drainingJobs);
-  const taking = expected + spare - draining;
-  const least = Math.max(taking, slotsForBacklog(memory, waiting, running - draining, targetWaitMs));
+  const least = Math.max(kept - draining, slotsForBacklog(memory, waiting, running - draining, targetWaitMs));
   // While the instances that take jobs are full, another cordon would save nothing, and only give their jobs notice.
   const full = load - draining - (slotsEach - 1);
-  // A trickle of short jobs adds up to less than a slot, but without the last instance each would wait for a boot.
-  const last = headroom > 0 ? 1 : 0;
-  return {
-    // The usual load may keep instances, but only jobs that have arrived launch any.
-    inAll: Math.max(
-      Math.min(expected, load) + spare - BAND.launch * unit,
-      slotsForBacklog(memory, waiting, running, targetWaitMs),
-    ),
-    least,
-    most: Math.max(least, full, last, taking + BAND.release * unit + BAND.instances * (slotsEach - 1)),
-  };
+  // The last instance is not cordoned, since a job that it handed over would have nowhere to go. A trickle of short jobs
+  // adds up to less than a slot, but without that instance each would wait for a boot.
+  const last = load > 0 || headroom > 0 || burstsIn(memory, leadMs(memory)) >= 1 ? 1 : 0;
+  const most = Math.max(least, full, last, inAll - draining, kept + KEEP.band * deviation - draining);
+  return { inAll, least, most };
 }
