@@ -1,5 +1,7 @@
-// The shipped reconciler, policy and workers on the model of Auto Scaling. Only the scaler sets the desired capacity.
+// What the scaler counts as slots and as jobs, and what it does in trouble.
+import { marshall } from '@aws-sdk/util-dynamodb';
 import { describe, expect, test } from 'vitest';
+import { itemBytes } from '../../bench/capacity-units.ts';
 import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { groupItemKey } from '../../lib/core/names.ts';
@@ -11,46 +13,11 @@ import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
 import { SIMULATED_ACCOUNT, SIMULATED_HOST } from '../../lib/sim/fakes.ts';
 import { wired } from '../../lib/sim/wire.ts';
 import { fleet, RETAINING, staged } from '../support/reconciled-fleet.ts';
-import { A } from '../support/scene.ts';
+import { BOOT_MS, scaled } from '../support/scaled-fleet.ts';
+import { ZONES } from '../support/scene.ts';
 
-const BOOT_MS = 90 * SECOND;
 const A_TICK = { Records: [{ body: JSON.stringify(TICK) }] };
 const url = (name) => `https://sqs.invalid/0/${name}`;
-
-/** An empty group, just after its first pass. */
-async function scaled({ group, reconciler, ...options } = {}) {
-  const s = fleet({
-    policyAttached: true,
-    ...options,
-    group: { zones: [A], timings: { launchMs: BOOT_MS }, ...group },
-    reconciler: { targetWait: '30s', ...reconciler },
-  });
-  await s.advance(MINUTE + 1);
-  const item = () => s.store.peek(groupItemKey(SIMULATED_ACCOUNT, 'simulated'));
-  return Object.assign(s, {
-    item,
-    sizing: () => item().ledger.sizing,
-    desired: () => s.group.desiredCapacity,
-    send(count, lengthMs) {
-      for (let left = count; left > 0; left--) s.queue.send({ body: String(lengthMs) });
-    },
-    /** Has the group run this many jobs, and nothing wait. */
-    async fill(count, lengthMs = 10 * HOUR) {
-      s.send(count, lengthMs);
-      await s.until(() => s.queue.visible === 0, 20 * MINUTE);
-      await s.advance(3 * MINUTE);
-    },
-    /** Makes one of the reconciler's services fail, and returns the repair. */
-    cut(name) {
-      const service = s.reconciler.services[name];
-      s.reconciler.services[name] = wired(service, () => Promise.reject(new ServiceError('unavailable', 'Down')));
-      return () => Object.assign(s.reconciler.services, { [name]: service });
-    },
-  });
-}
-
-const meanWaitMs = ({ runs }) =>
-  runs.reduce((sum, { job, startedAt }) => sum + startedAt - job.sentAt, 0) / runs.length;
 
 describe('from zero to zero', () => {
   test.each([0, 9, 31, 52])(
@@ -90,61 +57,6 @@ describe('from zero to zero', () => {
     expect([s.desired(), s.sizing().reason]).toEqual([3, 'at-maximum']);
     await s.advance(80 * MINUTE);
     expect([s.group.instances.length, s.sizing().reason]).toEqual([1, 'at-minimum']);
-  });
-});
-
-describe('the wait', () => {
-  async function underLoad({ targetWait, lengthMs, busySlots, slots, forMs }) {
-    const s = await scaled({ slots, reconciler: { targetWait } });
-    const draw = (meanMs) => Math.ceil(-meanMs * Math.log(1 - s.time.random.fraction()));
-    for (const endAt = s.now() + forMs; s.now() < endAt; await s.advance(draw(lengthMs / busySlots))) {
-      s.send(1, draw(lengthMs));
-    }
-    return s;
-  }
-
-  test('follows the target, and a longer one is met with a smaller fleet', async () => {
-    const load = { lengthMs: 4 * MINUTE, busySlots: 12, slots: 2, forMs: 3 * HOUR };
-    const [short, long] = [
-      await underLoad({ ...load, targetWait: '15s' }),
-      await underLoad({ ...load, targetWait: '90s' }),
-    ];
-    expect(meanWaitMs(short) / (15 * SECOND)).toSatisfy((share) => share > 0.4 && share < 1.15);
-    expect(meanWaitMs(long) / (90 * SECOND)).toSatisfy((share) => share > 0.4 && share < 1.15);
-    const billedMs = (s) =>
-      [...s.terminations, ...s.group.inService.map((instance) => ({ instance, at: s.now() }))].reduce(
-        (sum, { instance, at }) => sum + at - instance.launchedAt,
-        0,
-      );
-    const workMs = ({ runs }) => runs.reduce((sum, { startedAt, end }) => sum + (end ? end.at - startedAt : 0), 0);
-    expect(billedMs(long) / workMs(long)).toBeLessThan(billedMs(short) / workMs(short));
-    expect(short.sizing().jobMs / load.lengthMs).toBeCloseTo(1, 0);
-    expect(short.sizing().waitMs / meanWaitMs(short)).toBeCloseTo(1, 0);
-  });
-
-  test('a backlog of short jobs gets no slot for each job', async () => {
-    const s = await scaled({ slots: 2 });
-    s.send(600, 2 * SECOND);
-    await s.until(() => s.queue.size === 0, 15 * MINUTE);
-    expect(s.launches()).toSatisfy((count) => count > 1 && count <= 10);
-  });
-
-  test('a trickle of jobs that no reading of the queue sees keeps its instance', async () => {
-    const s = await scaled();
-    for (let left = 150; left > 0; left--) {
-      s.send(1, 50);
-      await s.advance(20 * SECOND + 7);
-    }
-    expect([s.launches(), s.queue.size]).toEqual([1, 0]);
-  });
-
-  test('a job that waits behind long ones gets an instance, although jobs were short until now', async () => {
-    const s = await scaled({ slots: 2 });
-    s.send(300, SECOND);
-    await s.until(() => s.queue.size === 0, 15 * MINUTE);
-    s.send(12, 10 * HOUR);
-    await s.until(() => s.queue.visible === 0, 20 * MINUTE);
-    expect(s.killed).toEqual([]);
   });
 });
 
@@ -410,6 +322,17 @@ describe('in trouble', () => {
     expect([s.queue.visible, s.launches()]).toEqual([0, 5]);
   });
 
+  test('a memory that lacks a newer field keeps what it has learned', async () => {
+    const s = await scaled({ slots: 8 });
+    await s.fill(1, MINUTE);
+    await s.until(() => s.group.instances.length === 0, HOUR);
+    const { ledger, ...item } = s.item();
+    const { settledHeadroom: _, ...scaler } = ledger.scaler;
+    await s.store.swap({ ...item, ledger: { ...ledger, scaler } }, item.revision);
+    await s.advance(MINUTE);
+    expect(s.item().ledger.scaler).toMatchObject({ slotsEach: 8, bootMs: BOOT_MS, settledHeadroom: 0 });
+  });
+
   test('a damaged memory is learned anew', async () => {
     const s = await scaled();
     const { ledger, ...item } = s.item();
@@ -417,6 +340,25 @@ describe('in trouble', () => {
     await s.fill(2);
     expect(s.sizing()).toMatchObject({ running: 2 });
   });
+});
+
+test('rebalancing waits while the fleet is growing, and no longer', async () => {
+  const s = await scaled({ group: { zones: ZONES, minSize: 4 } });
+  await s.advance(20 * MINUTE);
+  await s.fill(5);
+  await s.add({}, {}, {}, {}, {}, {});
+  s.group.options.minSize = s.desired();
+  await s.advance(10 * MINUTE);
+  expect([s.gone(), s.reasons().has('scaling-out')]).toEqual([[], true]);
+  await s.until(() => Math.max(...s.perZone()) - Math.min(...s.perZone()) <= 1, HOUR);
+  expect(s.killed).toEqual([]);
+});
+
+test("the group's item stays within the kilobyte that one write pays for", async () => {
+  const s = await scaled({ slots: 4 });
+  await s.load({ lengthMs: 10 * MINUTE, busySlots: 40, forMs: HOUR });
+  const item = { ...s.item(), group: 'g'.repeat(64), arn: groupItemKey(SIMULATED_ACCOUNT, 'g'.repeat(64)) };
+  expect(itemBytes(marshall(item, { removeUndefinedValues: true }))).toBeLessThanOrEqual(1024);
 });
 
 test('a tick makes the same requests for 3 instances as for 1,000, and sends no tick', async () => {
