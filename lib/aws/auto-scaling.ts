@@ -70,6 +70,7 @@ function toGroup(name: string, group: AutoScalingGroup): Group {
     desiredCapacity: group.DesiredCapacity ?? 0,
     minSize: group.MinSize ?? 0,
     maxSize: group.MaxSize ?? Number.POSITIVE_INFINITY,
+    zones: group.AvailabilityZones ?? [],
     closed: group.MaxSize === 0,
     deletionProtected: group.DeletionProtection === 'prevent-all-deletion',
     maxInstanceLifetimeMs: group.MaxInstanceLifetime ? group.MaxInstanceLifetime * SECOND : undefined,

@@ -31,6 +31,8 @@ export interface Group {
   readonly desiredCapacity: number;
   readonly minSize: number;
   readonly maxSize: number;
+  /** The zones that it launches into. Instances may still run in one that was removed. */
+  readonly zones: readonly string[];
   /** Its maximum size is 0, so it can launch nothing. */
   readonly closed: boolean;
   readonly deletionProtected: boolean;

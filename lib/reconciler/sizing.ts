@@ -78,8 +78,10 @@ function withDecision(item: GroupItem, { fleet, ...reading }: Reading, withoutTa
   if (isChangingCapacity && !withoutTable) return undefined;
   const survey = fleet && takeSurvey({ ...fleet, group, depth, now }, before);
   const paused = pauseIn(item, now) !== undefined;
-  const { sizing, memory, launches } = decide(before, { ...reading, survey, paused, withoutTable, ...needs });
-  const growsUntil = launches ? now + NO_REBALANCING_MS : item.growsUntil;
+  const { sizing, memory, needsLaunch } = decide(before, { ...reading, survey, paused, withoutTable, ...needs });
+  const putOffUntil = needsLaunch ? now + NO_REBALANCING_MS : item.growsUntil;
+  // No launch empties a zone that was removed.
+  const growsUntil = memory.survey?.usesRemovedZone ? undefined : putOffUntil;
   return { ...item, sizing, scaler: toStored(memory), growsUntil };
 }
 

@@ -1,6 +1,7 @@
 // Turns the slots that are needed into a desired capacity, and says why it is what it is. Everything here is pure.
 import { MINUTE, PASS_MS } from '../core/timing.ts';
 import type { Sizing, SizingReason } from '../fleet/sizing.ts';
+import { withStall } from './backlog.ts';
 import { withFeedback } from './headroom.ts';
 import { meanWaitMs, type Observation, withDepth, withSurvey } from './learn.ts';
 import type { Memory } from './memory.ts';
@@ -30,7 +31,7 @@ export interface Decision {
   readonly sizing: Sizing;
   readonly memory: Memory;
   /** The group needs more instances than it has, cordoned ones included. */
-  readonly launches: boolean;
+  readonly needsLaunch: boolean;
 }
 
 /** The group does not shrink on a survey that is older than this. */
@@ -150,7 +151,8 @@ function describe(memory: Memory, { capacity, reason }: Choice, situation: Situa
     targetWaitMs: situation.targetWaitMs,
     waitMs: whole(meanWaitMs(memory)),
     bootMs: whole(bootMs),
-    jobMs: whole(memory.jobMs),
+    // The mean length comes from the count of jobs, which not all workers keep.
+    jobMs: memory.longRate > 0 ? whole(memory.jobMs) : undefined,
   };
 }
 
@@ -165,16 +167,21 @@ export function decide(before: Memory, situation: Situation): Decision {
   const { survey, group } = situation;
   const surveyed = survey ? withSurvey(before, survey, situation) : before;
   const learned = withGuessedSlots(withDepth(surveyed, situation), situation);
-  const known = { ...learned, capacity: Math.max(learned.capacity, group.desiredCapacity) };
+  const started = survey?.started ?? 0;
+  // Not all workers count the jobs that they begin, but the queue shows when a backlog falls.
+  const departed = Math.max(started, before.waiting - learned.waiting);
+  const timed = withStall(learned, departed, situation.targetWaitMs);
+  const known = { ...timed, capacity: Math.max(learned.capacity, group.desiredCapacity) };
   const choice = withLaunchesFailing(withinLimits(fitToJobs(known, situation), known, situation), known, situation);
   const resized = afterResize(known, choice.capacity);
   const { slotsPerUnit = 1, slotsEach = 1 } = known;
   const outcome = {
-    waitedMs: waitingForSlots(known, situation) * (known.watchedMs - before.watchedMs),
-    started: survey?.started ?? 0,
+    elapsedMs: known.watchedMs - before.watchedMs,
+    waiting: waitingForSlots(known, situation),
+    started,
     released: (Math.max(0, known.capacity - resized.capacity) * slotsPerUnit) / slotsEach,
     reason: choice.reason,
   };
   const memory = withFeedback(resized, outcome, situation.targetWaitMs);
-  return { memory, sizing: describe(memory, choice, situation), launches: choice.capacity > known.capacity };
+  return { memory, sizing: describe(memory, choice, situation), needsLaunch: choice.capacity > known.capacity };
 }

@@ -1,6 +1,6 @@
 // Learns the load from the queues' depth and from the surveys. Everything here is pure.
 import { type Group, isCounted, totalCapacity } from '../core/group.ts';
-import { HOUR, MINUTE, PASS_MS, TICK_MS } from '../core/timing.ts';
+import { HOUR, MINUTE, PASS_MS, SECOND, TICK_MS } from '../core/timing.ts';
 import type { QueueDepth } from '../fleet/queues.ts';
 import type { Memory } from './memory.ts';
 import type { Capacities, Survey } from './survey.ts';
@@ -11,7 +11,7 @@ const ASSUMED_BOOT_MS = 2 * MINUTE;
  * The latest rate of jobs is averaged over this share of a job's length, and a time that shrinks from `sparseMs` with the
  * cube root of the rate. That weighs the error from counting few jobs against the error from lagging behind a change.
  */
-const LATEST = { jobs: 0.35, sparseMs: 2 * HOUR };
+const LATEST = { jobs: 0.3, sparseMs: 2.3 * HOUR };
 /** Below this many jobs an hour, one hour says too little about the rate. */
 const SPARSE_PER_HOUR = 3;
 /** How far back the long averages reach. */
@@ -26,6 +26,13 @@ const LARGEST_JUMP = 10;
 /** The time from the need for an instance until it takes jobs. */
 export const leadMs = ({ bootMs = ASSUMED_BOOT_MS }: Memory): number => bootMs + TICK_MS / 2;
 
+/**
+ * Until a job has been seen, jobs count as short, since the next survey will tell and a launch cannot be taken back.
+ * Where no survey comes, they count as so long that none ends during a boot. Workers round the shortest jobs to 0 ms, which
+ * nothing can be divided by.
+ */
+export const jobLengthMs = ({ jobMs, survey }: Memory): number => Math.max(1, jobMs ?? (survey ? SECOND : 12 * HOUR));
+
 /** The mean wait of the last half day or so, by Little's law. */
 export const meanWaitMs = ({ meanWaiting, longRate }: Memory): number | undefined =>
   longRate * LONG_MS >= HOUR ? (meanWaiting / longRate) * HOUR : undefined;
@@ -34,11 +41,17 @@ export const meanWaitMs = ({ meanWaiting, longRate }: Memory): number | undefine
 export const burstiness = ({ variance, longRate }: Memory): number =>
   longRate > 0 ? Math.max(2, variance / longRate) : 2;
 
+/** The standard deviation of the load's changes during a boot, in the long run. */
+export const bootDeviation = (memory: Memory): number => Math.sqrt((memory.variance * leadMs(memory)) / HOUR);
+
 /** How many times jobs arrive within `durationMs` at the latest rate, if a batch counts as once. */
 export const burstsIn = (memory: Memory, durationMs: number): number =>
   (memory.latestRate * durationMs) / HOUR / (burstiness(memory) - 1);
 
-/** The jobs an hour that give reason to expect more. A lone job does not foretell another, so each average leaves one out. */
+/**
+ * The jobs an hour that give reason to expect more. That is the last hour's rate, or the long-run one where jobs are too few
+ * for an hour to tell. A lone job does not foretell another, so each average leaves one out.
+ */
 export function recurringRate({ hourlyRate, longRate, watchedMs }: Memory): number {
   const inTheLongRun = longRate - HOUR / Math.min(LONG_MS, watchedMs);
   return Math.max(0, hourlyRate - 1, Math.min(SPARSE_PER_HOUR, inTheLongRun));
@@ -87,7 +100,7 @@ function shortSince(
 }
 
 export function withSurvey(before: Memory, survey: Survey, { group, depth, now }: Observation): Memory {
-  const { idle, jobs, slotsPerUnit, slotsEach, bootMs, usualJobMs: _, started, countedMs, ...kept } = survey;
+  const { idle, jobs, slotsPerUnit, slotsEach, bootMs, started, countedMs, ...kept } = survey;
   const capacity = capacityIn(survey);
   const unmatched = depth.inFlight - jobs;
   const rate = countedMs > 0 ? (started * HOUR) / countedMs : 0;
@@ -122,12 +135,11 @@ export function withDepth(before: Memory, { depth, now }: Observation): Memory {
     waiting,
     running,
     emptySince: waiting + running > 0 ? undefined : (before.emptySince ?? now),
-    stalledSince: waiting === 0 ? undefined : waiting < before.waiting ? now : (before.stalledSince ?? now),
     watchedMs: before.watchedMs + forMs,
   };
   if (forMs === 0) return memory;
 
-  const largest = LARGEST_JUMP * Math.sqrt((before.variance * leadMs(before)) / HOUR) + (before.slotsEach ?? 1);
+  const largest = LARGEST_JUMP * bootDeviation(before) + (before.slotsEach ?? 1);
   const jump = Math.min(largest, Math.abs(waiting + running - before.waiting - before.running));
   return {
     ...memory,

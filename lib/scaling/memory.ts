@@ -15,6 +15,8 @@ const survey = v.object({
   drainingJobs: number,
   assumedSlots: number,
   countedThrough: number,
+  usualJobMs: v.optional(number),
+  usesRemovedZone: v.optional(v.boolean()),
   /** The messages in flight, less the jobs that instances reported. */
   unmatched: number,
   /** Since when Auto Scaling has had less capacity than is desired, and has added none. */
@@ -26,7 +28,7 @@ const memory = v.object({
   at: zero,
   waiting: zero,
   running: zero,
-  /** Since when no job has waited or run, and since when the backlog has not fallen. */
+  /** Since when no job has waited or run, and since when the backlog counts as stalled. */
   emptySince: v.optional(number),
   stalledSince: v.optional(number),
 

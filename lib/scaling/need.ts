@@ -5,9 +5,10 @@
 // while the slot lasts, plus headroom for what arrives during a boot. Feedback from the measured wait sets that headroom.
 //
 // The constants here and in headroom.ts were fitted together. docs/internals/comparison.md says to what.
-import { HOUR, SECOND } from '../core/timing.ts';
+import { HOUR } from '../core/timing.ts';
+import { slotsForBacklog } from './backlog.ts';
 import { currentHeadroom } from './headroom.ts';
-import { burstiness, burstsIn, leadMs, recurringRate } from './learn.ts';
+import { burstiness, burstsIn, jobLengthMs, leadMs, recurringRate } from './learn.ts';
 import type { Memory } from './memory.ts';
 
 export interface Jobs {
@@ -30,40 +31,22 @@ export interface Need {
  * A launch has to pay for its boot, and on an instance with several slots for the time that it takes to empty. So it is
  * made for the load that is expected after these shares of a boot, the target wait and a job. Headroom below zero lengthens that.
  */
-const LAUNCH_LOOKS_AHEAD = { boots: 0.7, targets: 1, jobs: 0.25, withHeadroom: -0.4 };
+const LAUNCH_LOOKS_AHEAD = { boots: 0.4, targets: 1.8, jobs: 0.15, withHeadroom: -0.5 };
 /** No instance is launched for this share of the queue that the target allows, or for this share of its further slots. */
-const LAUNCH_LEAVES = { queue: 0.6, slots: 0.3 };
+const LAUNCH_LEAVES = { queue: 0.7, slots: 0.25 };
 /**
- * Keeping a slot or lifting a cordon costs no boot, so that is done for less: `deviations` more slots are kept than would
- * be launched. Slots are given up only when they exceed that by `band` deviations, or cordons would come and go at each job.
+ * Keeping a slot or lifting a cordon costs no boot, so that is done for less. It leaves only the share `queue` of the allowed
+ * queue waiting, and adds `deviations` and `slots` to the headroom.
+ * Slots are given up only when they exceed that by `band` deviations, or cordons would come and go at each job.
  */
-const KEEP = { queue: 0.25, deviations: 0.55, slots: -0.3, band: 0.25 };
+const KEEP = { queue: 0.25, deviations: 0.7, slots: -0.45, band: 0.15 };
 /**
  * One unit of headroom is a deviation of the load, and this part of a slot too once jobs come at over `perHour`. It
  * counts for less below zero, where it also has launches look further ahead.
  */
-const HEADROOM_UNIT = { slots: 0.6, perHour: 3, belowZero: 0.65 };
-/** However little headroom there is, no backlog is left to wait for more than a boot and this many target waits. */
-const LONGEST_WAITS = 10;
+const HEADROOM_UNIT = { slots: 0.4, perHour: 3, belowZero: 0.55 };
 /** An empty fleet keeps its headroom for this many boots, and no longer than `mostMs`. */
 const LINGER = { boots: 10, mostMs: HOUR / 4 };
-
-/**
- * Until a job has been seen, jobs count as short, since the next survey will tell and a launch cannot be taken back.
- * Where no survey comes, they count as so long that none ends during a boot.
- */
-const lengthOf = (memory: Memory): number => memory.jobMs ?? (memory.survey ? SECOND : 12 * HOUR);
-
-/** The fewest slots that start every waiting job in time. The time runs out if the backlog does not fall. */
-function slotsForBacklog(memory: Memory, waiting: number, running: number, targetWaitMs: number): number {
-  if (waiting === 0) return 0;
-  const lengthMs = lengthOf(memory);
-  const stalledMs = memory.at - (memory.stalledSince ?? memory.at);
-  const leftMs = Math.max(0, leadMs(memory) + LONGEST_WAITS * targetWaitMs - stalledMs);
-  const late = waiting - (running * leftMs) / lengthMs;
-  // A slot that is added works off several jobs, if they are short.
-  return Math.max(1, running + (late * lengthMs) / (lengthMs + Math.max(leadMs(memory), leftMs)));
-}
 
 /** Whether there has been no job for so long that the fleet goes, although the next job will then wait for a boot. */
 export function isAbandoned({ at, emptySince, bootMs = LINGER.mostMs }: Memory): boolean {
@@ -74,7 +57,7 @@ export function isAbandoned({ at, emptySince, bootMs = LINGER.mostMs }: Memory):
 function spareSlots(memory: Memory, headroom: number): { deviation: number; spare: number } {
   const rate = recurringRate(memory);
   // Short jobs are over before a boot is, so only a share of their changes adds up.
-  const share = lengthOf(memory) / (lengthOf(memory) + leadMs(memory));
+  const share = jobLengthMs(memory) / (jobLengthMs(memory) + leadMs(memory));
   const deviation = share * Math.sqrt((burstiness(memory) * rate * leadMs(memory)) / HOUR);
   const unit = deviation + (HEADROOM_UNIT.slots * share * rate) / (rate + HEADROOM_UNIT.perHour);
   // The half rounds to the nearest slot.
@@ -84,7 +67,7 @@ function spareSlots(memory: Memory, headroom: number): { deviation: number; spar
 export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitMs }: Jobs): Need {
   if (isAbandoned(memory)) return { inAll: 0, least: 0, most: 0 };
   const { running, slotsEach = 1, latestRate, hourlyRate } = memory;
-  const lengthMs = lengthOf(memory);
+  const lengthMs = jobLengthMs(memory);
   const load = waiting + running;
   const usual = memory.jobMs === undefined ? running : (latestRate * lengthMs) / HOUR;
   const expected = (jobs: number, afterMs: number): number =>
@@ -97,23 +80,24 @@ export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitM
   const { boots, targets, jobs, withHeadroom } = LAUNCH_LOOKS_AHEAD;
   const aheadMs = boots * leadMs(memory) + targets * targetWaitMs + jobs * lengthMs * (1 - 1 / slotsEach);
   const soonFree = (running * targetWaitMs) / (lengthMs + targetWaitMs);
-  const lasting = expected(
+  const lastingLoad = expected(
     load - soonFree - LAUNCH_LEAVES.queue * allowed,
     aheadMs * Math.exp(withHeadroom * Math.min(0, headroom)),
   );
   // The usual load may keep instances, but only jobs that have arrived launch any.
-  const launched = Math.min(lasting, load) + spare - LAUNCH_LEAVES.slots * (slotsEach - 1);
-  const inAll = Math.max(launched, slotsForBacklog(memory, waiting, running, targetWaitMs));
+  const toLaunchFor = Math.min(lastingLoad, load) + spare - LAUNCH_LEAVES.slots * (slotsEach - 1);
+  const inAll = Math.max(toLaunchFor, slotsForBacklog(memory, waiting, running, targetWaitMs));
 
-  const kept = expected(load - KEEP.queue * allowed, leadMs(memory)) + spare + KEEP.deviations * deviation + KEEP.slots;
+  const toKeep =
+    expected(load - KEEP.queue * allowed, leadMs(memory)) + spare + KEEP.deviations * deviation + KEEP.slots;
   // Jobs on cordoned instances need no other slot. Leaving them out drains the fleet ahead of a falling load.
   const draining = Math.min(running, drainingJobs);
-  const least = Math.max(kept - draining, slotsForBacklog(memory, waiting, running - draining, targetWaitMs));
+  const least = Math.max(toKeep - draining, slotsForBacklog(memory, waiting, running - draining, targetWaitMs));
   // While the instances that take jobs are full, another cordon would save nothing, and only give their jobs notice.
-  const full = load - draining - (slotsEach - 1);
+  const whileFull = load - draining - (slotsEach - 1);
   // The last instance is not cordoned, since a job that it handed over would have nowhere to go. A trickle of short jobs
   // adds up to less than a slot, but without that instance each would wait for a boot.
-  const last = load > 0 || headroom > 0 || burstsIn(memory, leadMs(memory)) >= 1 ? 1 : 0;
-  const most = Math.max(least, full, last, inAll - draining, kept + KEEP.band * deviation - draining);
+  const lastInstance = load > 0 || headroom > 0 || burstsIn(memory, leadMs(memory)) >= 1 ? 1 : 0;
+  const most = Math.max(least, whileFull, lastInstance, inAll - draining, toKeep + KEEP.band * deviation - draining);
   return { inAll, least, most };
 }

@@ -37,6 +37,8 @@ export interface Survey extends Capacities {
   readonly usualJobMs?: number;
   /** The slots that an instance is taken to have if its workers report none. */
   readonly assumedSlots: number;
+  /** Some instance runs in a zone that has been removed from the group. */
+  readonly usesRemovedZone: boolean;
   /** How many jobs began in the `countedMs` that end with the minute `countedThrough`. */
   readonly started: number;
   readonly countedMs: number;
@@ -59,6 +61,11 @@ const SHORTEST_BOOT_ALLOWANCE_MS = 3 * MINUTE;
 const LONGEST_BOOT_MS = HOUR;
 /** Workers keep counts for the present minute and the three before it, and every heartbeat is in within one. */
 const MOST_MINUTES_COUNTED = 2;
+/**
+ * A worker reports the median length of its jobs, and the mean is taken to be this many times that. It errs on the long
+ * side, since too few jobs counted make their waits shorter, whereas too many would miss the target.
+ */
+const MEAN_OVER_MEDIAN = 2;
 
 export const isScaleInCordon = ({ cause }: Cordon): boolean => cause === 'SCALE_IN' || cause === 'PROTECTION';
 
@@ -126,7 +133,7 @@ function usualJobMs({ record, oldestJobAt }: Member): number | undefined {
 /** The jobs that began in the given minutes. Without a worker's counts, its running jobs are taken to keep up their pace. */
 function countStarted(member: Member, after: number, through: number): number {
   const reports = reportsOf(member);
-  const lengthMs = member.record?.usualJobMs;
+  const lengthMs = MEAN_OVER_MEDIAN * (member.record?.usualJobMs ?? 0);
   if (reports.length === 0)
     return lengthMs && !isDoubted(member) ? (shownJobs(member) * (through - after) * MINUTE) / lengthMs : 0;
   return sum(reports, ({ minute, started }) =>
@@ -169,6 +176,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
     bootMs: median(boots),
     usualJobMs: median(working, usualJobMs),
     assumedSlots,
+    usesRemovedZone: group.instances.some((one) => isCounted(one) && !group.zones.includes(one.zone)),
     started: sum(members, (member) => countStarted(member, after, countedThrough)),
     countedMs: (countedThrough - after) * MINUTE,
     countedThrough,

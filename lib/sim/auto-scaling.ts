@@ -242,6 +242,10 @@ export class AutoScalingGroup {
     this.#controller.review();
   }
 
+  get zones(): readonly string[] {
+    return this.#fleet.zones;
+  }
+
   /** The zone's instances fail their health checks, and nothing is launched there until it recovers. */
   failZone(zone: string): void {
     this.#fleet.zonesDown.add(zone);

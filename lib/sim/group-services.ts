@@ -49,6 +49,7 @@ export function simulatedAutoScaling(group: AutoScalingGroup): AutoScaling {
           desiredCapacity: group.desiredCapacity,
           minSize,
           maxSize,
+          zones: group.zones,
           closed: maxSize === 0,
           // The model has no deletion protection.
           deletionProtected: false,

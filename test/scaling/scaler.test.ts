@@ -49,6 +49,16 @@ describe('from zero to zero', () => {
     expect(s.desired()).toBeLessThanOrEqual(12);
   });
 
+  test('jobs that took no time at all do not keep the next from waking the group', async () => {
+    const s = await scaled({ handle: async () => {} });
+    for (const _round of [1, 2]) {
+      s.send(3, 0);
+      await s.until(() => s.queue.size === 0, 5 * MINUTE);
+      await s.until(() => s.group.instances.length === 0, HOUR, MINUTE);
+    }
+    expect(s.sizing().jobMs ?? 0).toBe(0);
+  });
+
   test("the group's minimum and maximum are the bounds", async () => {
     const s = await scaled({ group: { minSize: 1, maxSize: 3 } });
     expect(s.sizing()).toMatchObject({ desiredCapacity: 1 });
@@ -117,6 +127,14 @@ describe('the slots that count', () => {
     expect(s.sizing()).toMatchObject({ running: 20, readySlots: 4 * s.desired(), drainingSlots: 0 });
     expect(s.launches()).toBeLessThanOrEqual(6);
     await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
+  });
+
+  test('no mean length is shown for workers that neither count nor time their jobs', async () => {
+    const s = await scaled();
+    const swap = s.store.swap.bind(s.store);
+    s.store.swap = (next, expected) => swap({ ...next, slots: undefined, usualJobMs: undefined }, expected);
+    await s.load({ lengthMs: 5 * MINUTE, busySlots: 3, forMs: HOUR });
+    expect([s.runs.length > 20, s.sizing().jobMs]).toEqual([true, undefined]);
   });
 
   test("a service's hold is no job, so its fleet follows the queue and returns to zero", async () => {
@@ -352,6 +370,16 @@ test('rebalancing waits while the fleet is growing, and no longer', async () => 
   expect([s.gone(), s.reasons().has('scaling-out')]).toEqual([[], true]);
   await s.until(() => Math.max(...s.perZone()) - Math.min(...s.perZone()) <= 1, HOUR);
   expect(s.killed).toEqual([]);
+});
+
+test('rebalancing does not wait while a removed zone has instances', async () => {
+  const s = await scaled({ group: { zones: ZONES, minSize: 6 } });
+  await s.advance(20 * MINUTE);
+  await s.fill(7, 6 * MINUTE);
+  s.group.options.minSize = s.desired();
+  s.group.setZones(ZONES.slice(1));
+  await s.advance(10 * MINUTE);
+  expect([s.perZone()[0], s.killed]).toEqual([0, []]);
 });
 
 test("the group's item stays within the kilobyte that one write pays for", async () => {

@@ -56,13 +56,31 @@ describe('the wait', () => {
     expect([s.launches(), s.queue.size]).toEqual([1, 0]);
   });
 
-  test('a job that waits behind long ones gets an instance, although jobs were short until now', async () => {
-    const s = await scaled({ slots: 2 });
-    s.send(300, SECOND);
-    await s.until(() => s.queue.size === 0, 15 * MINUTE);
-    s.send(12, 10 * HOUR);
+  test('older workers, which do not count their jobs, meet a target that is longer than a boot', async () => {
+    const s = await scaled({ slots: 2, reconciler: { targetWait: '5m' } });
+    const swap = s.store.swap.bind(s.store);
+    s.store.swap = (next, expected) => swap({ ...next, slots: undefined }, expected);
+    await s.load({ lengthMs: 10 * MINUTE, busySlots: 12, forMs: 10 * HOUR });
+    expect(meanWaitMs(s)).toBeLessThan(5 * MINUTE);
+  });
+});
+
+describe('when the jobs get much longer', () => {
+  test.each([12, 100])('a batch of %i gets its slots within 20 minutes', async (count) => {
+    const s = await scaled();
+    await s.load({ lengthMs: 6 * SECOND, busySlots: 3, forMs: HOUR });
+    s.send(count, 10 * HOUR);
     await s.until(() => s.queue.visible === 0, 20 * MINUTE);
     expect(s.killed).toEqual([]);
+  });
+
+  test('the waits are back at the target within a day', async () => {
+    const s = await scaled();
+    await s.load({ lengthMs: 6 * SECOND, busySlots: 6, forMs: 6 * HOUR });
+    await s.load({ lengthMs: 15 * MINUTE, busySlots: 4, forMs: 24 * HOUR });
+    const before = s.runs.length;
+    await s.load({ lengthMs: 15 * MINUTE, busySlots: 4, forMs: 8 * HOUR });
+    expect(meanWaitMs({ runs: s.runs.slice(before) })).toBeLessThan(45 * SECOND);
   });
 });
 
@@ -70,10 +88,10 @@ describe('waits that no free slot could have spared', () => {
   const STEADY = { lengthMs: 10 * MINUTE, busySlots: 8, forMs: 2 * HOUR };
 
   /** How many instances are idle on average under the steady load. */
-  async function meanIdle(s) {
+  async function meanIdle(s, load = STEADY) {
     const idle = [];
     for (let left = 24; left > 0; left--) {
-      await s.load({ ...STEADY, forMs: 5 * MINUTE });
+      await s.load({ ...load, forMs: 5 * MINUTE });
       idle.push(s.group.inService.length - s.queue.depth.inFlight);
     }
     return mean(idle);
@@ -86,6 +104,21 @@ describe('waits that no free slot could have spared', () => {
     await s.until(() => s.queue.visible === 0, 6 * HOUR, MINUTE);
     await s.load({ ...STEADY, forMs: HOUR });
     expect(await meanIdle(s)).toBeLessThan(4);
+  });
+
+  test.each([
+    ['at once', 1],
+    ['over half an hour', 150],
+  ])('neither does a rare, large batch that is sent %s', async (_, parts) => {
+    const trickle = { lengthMs: 10 * MINUTE, busySlots: 2, forMs: 8 * HOUR };
+    const s = await scaled();
+    await s.load(trickle);
+    for (let left = parts; left > 0; left--) {
+      s.send(300 / parts, 10 * MINUTE);
+      await s.advance(12 * SECOND);
+    }
+    await s.load(trickle);
+    expect(await meanIdle(s, trickle)).toBeLessThan(parts === 1 ? 1.8 : 2.5);
   });
 
   test("neither do messages that wait behind their FIFO queue's groups", async () => {

@@ -56,6 +56,7 @@ export function modelActions(
         TerminationPolicies: group.terminationPolicies,
         MinSize: group.minSize,
         MaxSize: model.options.maxSize,
+        AvailabilityZones: group.zones,
         DesiredCapacity: group.desiredCapacity,
         NewInstancesProtectedFromScaleIn: group.protectsNewInstances,
         LaunchTemplate: {
