@@ -12,7 +12,7 @@ import type { Memory } from './memory.ts';
  * The first guess is `base`, plus a multiple of the logarithm of each of these: how many times longer a boot is than the
  * target, an instance's slots, and the size of a batch. Large instances have free slots anyway, and batches need more.
  */
-const FIRST_GUESS = { base: -0.55, boot: 0.5, slots: -0.3, batch: 0.33 };
+const FIRST_GUESS = { base: -0.55, boot: 0.5, slots: -0.6, batch: 0.33 };
 /** How far each part of the correction may go, up or down. */
 const CORRECTION = { quick: 1, settled: 3 };
 /** While the group cannot shrink, short waits lower the correction no further than this. */
@@ -42,9 +42,10 @@ const REACH = { boots: 2, deviations: 5 };
 const WITH_RATE = { slope: 0.3, leastPerHour: 0.36, mostTimes: 8 };
 /**
  * An idle instance is terminated with its poll still open, for `pollMs` on average. A message that the poll takes comes
- * back after about `returnsMs`, and SQS does not count it as waiting meanwhile.
+ * back after about `returnsMs`, and SQS does not count it as waiting meanwhile. Other workers poll too, so that poll takes
+ * only a `share` of the messages.
  */
-const LAST_POLL = { pollMs: 10 * SECOND, returnsMs: 30 * SECOND };
+const LAST_POLL = { pollMs: 10 * SECOND, returnsMs: 30 * SECOND, share: 0.5 };
 
 /** More headroom would have changed nothing, so these waits must not buy spare slots for the hours that follow. */
 const CANNOT_GROW: readonly SizingReason[] = ['at-maximum', 'launches-failing', 'workers-failing'];
@@ -96,7 +97,7 @@ function excessWait(memory: Memory, outcome: Outcome, targetWaitMs: number): num
   const outOfReach = Math.max(0, waiting - reach);
   const waited =
     elapsedMs * ((waiting - outOfReach) / targetWaitMs + outOfReach / Math.max(targetWaitMs, leadMs(memory)));
-  const lostPolls = memory.waiting > 0 ? 0 : Math.min(released, burstsIn(memory, LAST_POLL.pollMs));
+  const lostPolls = memory.waiting > 0 ? 0 : LAST_POLL.share * Math.min(released, burstsIn(memory, LAST_POLL.pollMs));
   const dailyDeviation = Math.sqrt(burstiness(memory) / (1 + 24 * memory.longRate));
   const aim = 1 - Math.min(MARGIN.most, MARGIN.least + MARGIN.deviations * dailyDeviation);
   return waited + (lostPolls * LAST_POLL.returnsMs) / targetWaitMs - aim * started;
