@@ -101,6 +101,7 @@ export const isRetired = ({ phase, record }: { readonly phase: Phase; readonly r
   phase === 'standby' && record?.retiredAt !== undefined;
 
 export interface RolloutNeeds {
+  readonly isRollingOut: boolean;
   /** Add this to the capacity that the jobs need. It stands for replacements whose old instances are still in service. */
   readonly extraCapacity: number;
   /** Keep what the jobs need this far below the group's maximum. */
@@ -117,9 +118,16 @@ export interface RolloutNeeds {
  */
 export function rolloutNeeds({ rollout }: { readonly rollout?: Rollout }, now: number): RolloutNeeds {
   if (!isUnderWay(rollout))
-    return { extraCapacity: 0, reservedCapacity: 0, handlesBroken: false, isChangingCapacity: false };
+    return {
+      isRollingOut: false,
+      extraCapacity: 0,
+      reservedCapacity: 0,
+      handlesBroken: false,
+      isChangingCapacity: false,
+    };
   const { state, capacity, turn, awaitedSince, reserved = 0 } = rollout;
   return {
+    isRollingOut: true,
     extraCapacity: capacity?.extra ?? 0,
     reservedCapacity: reserved,
     handlesBroken: state !== 'running' || awaitedSince !== undefined,

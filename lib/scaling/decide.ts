@@ -17,6 +17,7 @@ export interface Situation extends Observation {
   readonly unguarded: boolean;
   /** The group's item could not be read or written, so the memory is this process's own copy, if it has any. */
   readonly withoutTable: boolean;
+  readonly isRollingOut?: boolean;
   /** What a roll-out adds to the capacity. */
   readonly extraCapacity: number;
   /** What a roll-out needs to be left free below the maximum, for its extra capacity and its draining instances. */
@@ -70,8 +71,8 @@ function fitToJobs(memory: Memory, situation: Situation): Choice {
   const { waiting, running, slotsPerUnit, slotsEach = 1, capacity, survey } = memory;
   // When cordons have been lifted since the survey, the jobs on those instances count again.
   const drainingJobs = survey?.draining ? survey.drainingJobs * Math.min(1, (capacity - desired) / survey.draining) : 0;
-  const { targetWaitMs } = situation;
-  const need = slotsNeeded(memory, { waiting: takeable(memory, situation), drainingJobs, targetWaitMs });
+  const { targetWaitMs, isRollingOut = false } = situation;
+  const need = slotsNeeded(memory, { waiting: takeable(memory, situation), drainingJobs, targetWaitMs, isRollingOut });
   // Until an instance has shown how many slots it has, one is launched to find out.
   const units = (slots: number): number => (slots <= 0 ? 0 : slotsPerUnit ? Math.ceil(slots / slotsPerUnit) : 1);
   const withUnusable = (slots: number): number =>

@@ -17,6 +17,7 @@ export interface Jobs {
   /** The running jobs whose instances are cordoned. */
   readonly drainingJobs: number;
   readonly targetWaitMs: number;
+  readonly isRollingOut: boolean;
 }
 
 export interface Need {
@@ -64,7 +65,7 @@ function spareSlots(memory: Memory, headroom: number): { deviation: number; spar
   return { deviation, spare: headroom * unit * (headroom < 0 ? HEADROOM_UNIT.belowZero : 1) - 0.5 };
 }
 
-export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitMs }: Jobs): Need {
+export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitMs, isRollingOut }: Jobs): Need {
   if (isAbandoned(memory)) return { inAll: 0, least: 0, most: 0 };
   const { running, slotsEach = 1, latestRate, hourlyRate } = memory;
   const lengthMs = jobLengthMs(memory);
@@ -86,7 +87,9 @@ export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitM
   );
   // The usual load may keep instances, but only jobs that have arrived launch any.
   const toLaunchFor = Math.min(lastingLoad, load) + spare - LAUNCH_LEAVES.slots * (slotsEach - 1);
-  const inAll = Math.max(toLaunchFor, slotsForBacklog(memory, waiting, running, targetWaitMs));
+  // In a roll-out, most jobs end on old instances and free no slot, so a backlog up to the usual load would only grow.
+  const toRefill = isRollingOut && waiting > 0 ? Math.min(load, usual) : 0;
+  const inAll = Math.max(toLaunchFor, toRefill, slotsForBacklog(memory, waiting, running, targetWaitMs));
 
   const toKeep =
     expected(load - KEEP.queue * allowed, leadMs(memory)) + spare + KEEP.deviations * deviation + KEEP.slots;
