@@ -121,8 +121,7 @@ describe('the slots that count', () => {
 
   test('an older worker, which reports no slots, has as many as it is seen to use', async () => {
     const s = await scaled({ slots: 4 });
-    const swap = s.store.swap.bind(s.store);
-    s.store.swap = (next, expected) => swap({ ...next, slots: undefined }, expected);
+    s.omitFromRecords('slots');
     await s.fill(20, HOUR);
     expect(s.sizing()).toMatchObject({ running: 20, readySlots: 4 * s.desired(), drainingSlots: 0 });
     expect(s.launches()).toBeLessThanOrEqual(6);
@@ -131,8 +130,7 @@ describe('the slots that count', () => {
 
   test('no mean length is shown for workers that neither count nor time their jobs', async () => {
     const s = await scaled();
-    const swap = s.store.swap.bind(s.store);
-    s.store.swap = (next, expected) => swap({ ...next, slots: undefined, usualJobMs: undefined }, expected);
+    s.omitFromRecords('slots', 'usualJobMs');
     await s.load({ lengthMs: 5 * MINUTE, busySlots: 3, forMs: HOUR });
     expect([s.runs.length > 20, s.sizing().jobMs]).toEqual([true, undefined]);
   });

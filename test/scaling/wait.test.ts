@@ -58,14 +58,22 @@ describe('the wait', () => {
 
   test('older workers, which do not count their jobs, meet a target that is longer than a boot', async () => {
     const s = await scaled({ slots: 2, reconciler: { targetWait: '5m' } });
-    const swap = s.store.swap.bind(s.store);
-    s.store.swap = (next, expected) => swap({ ...next, slots: undefined }, expected);
+    s.omitFromRecords('slots');
     await s.load({ lengthMs: 10 * MINUTE, busySlots: 12, forMs: 10 * HOUR });
     expect(meanWaitMs(s)).toBeLessThan(5 * MINUTE);
   });
 });
 
 describe('when the jobs get much longer', () => {
+  test('a job that waits behind long ones gets an instance, although jobs were short until now', async () => {
+    const s = await scaled({ slots: 2 });
+    s.send(300, SECOND);
+    await s.until(() => s.queue.size === 0, 15 * MINUTE);
+    s.send(12, 10 * HOUR);
+    await s.until(() => s.queue.visible === 0, 20 * MINUTE);
+    expect(s.killed).toEqual([]);
+  });
+
   test.each([12, 100])('a batch of %i gets its slots within 20 minutes', async (count) => {
     const s = await scaled();
     await s.load({ lengthMs: 6 * SECOND, busySlots: 3, forMs: HOUR });

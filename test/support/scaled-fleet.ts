@@ -1,4 +1,6 @@
 // The shipped reconciler, policy and workers on the model of Auto Scaling. Only the scaler sets the desired capacity.
+import { mean } from 'd3-array';
+import { randomExponential } from 'd3-random';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { groupItemKey } from '../../lib/core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
@@ -34,10 +36,16 @@ export async function scaled({ group, reconciler, ...options } = {}) {
     },
     /** Sends jobs at random times and of random lengths, which keep `busySlots` busy on average. */
     async load({ lengthMs, busySlots, forMs }) {
-      const draw = (meanMs) => Math.ceil(-meanMs * Math.log(1 - s.time.random.fraction()));
+      const draw = (meanMs) => Math.ceil(randomExponential.source(s.time.random.fraction)(1 / meanMs)());
       for (const endAt = s.now() + forMs; s.now() < endAt; await s.advance(draw(lengthMs / busySlots))) {
         s.send(1, draw(lengthMs));
       }
+    },
+    /** Has every record written without these fields, as by a worker that does not report them. */
+    omitFromRecords(...fields) {
+      const swap = s.store.swap.bind(s.store);
+      const omitted = Object.fromEntries(fields.map((field) => [field, undefined]));
+      s.store.swap = (next, expected) => swap({ ...next, ...omitted }, expected);
     },
     /** Makes one of the reconciler's services fail, and returns the repair. */
     cut(name) {
@@ -48,5 +56,4 @@ export async function scaled({ group, reconciler, ...options } = {}) {
   });
 }
 
-export const meanWaitMs = ({ runs }) =>
-  runs.reduce((sum, { job, startedAt }) => sum + startedAt - job.sentAt, 0) / runs.length;
+export const meanWaitMs = ({ runs }) => mean(runs, ({ job, startedAt }) => startedAt - job.sentAt);
