@@ -117,7 +117,7 @@ function mayBePaused(groupItem: Reading): Fault {
 
 /** A paused group gives up no instance, and those that were cordoned go back to work. */
 async function standDown(call: Call): Promise<Fault | undefined> {
-  for (const { id } of allCandidates(call)) setReason(call, id, 'paused');
+  keepAll(call, 'paused');
   await withdrawCordons(call);
   return call.indexFault;
 }
