@@ -54,7 +54,11 @@ export function withNamesThatFit(record: InstanceRecord, holdId: string): Instan
   const paidBytes = Math.ceil((bytes - spareBytes) / WRITE_UNIT_BYTES) * WRITE_UNIT_BYTES;
   const roomBytes = paidBytes - MARGIN_BYTES - bytes + namesBytes(own);
   const least = alwaysNamed(hold, now).length;
-  const names = own.filter((_, index) => index < least || namesBytes(own.slice(0, index + 1)) <= roomBytes);
+  let usedBytes = FIELD_BYTES + bytesOf([]);
+  const names = own.filter((name, index) => {
+    usedBytes += 1 + bytesOf(name);
+    return index < least || usedBytes <= roomBytes;
+  });
   if (names.length === own.length) return record;
   const outlook = { ...hold.outlook, names: names.length > 0 ? names : undefined };
   return withHold(record, holdId, { ...hold, outlook });
