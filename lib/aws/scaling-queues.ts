@@ -25,14 +25,20 @@ export function scalingQueues(config: SQSClientConfig = {}): ScalingQueues {
       const what = `sqs:GetQueueAttributes on ${QueueUrl}`;
       const command = new GetQueueAttributesCommand({
         QueueUrl,
-        AttributeNames: ['ApproximateNumberOfMessages', 'ApproximateNumberOfMessagesNotVisible'],
+        AttributeNames: [
+          'ApproximateNumberOfMessages',
+          'ApproximateNumberOfMessagesNotVisible',
+          'ApproximateNumberOfMessagesDelayed',
+        ],
       });
       const { Attributes } = await call(what, TIMEOUT_MS, (options) => clientFor(QueueUrl).send(command, options));
       const waiting = Number(Attributes?.ApproximateNumberOfMessages);
       const inFlight = Number(Attributes?.ApproximateNumberOfMessagesNotVisible);
+      const delayed = Number(Attributes?.ApproximateNumberOfMessagesDelayed);
       // A reply without the counts must not be taken for an empty queue.
-      if (!(waiting >= 0 && inFlight >= 0)) throw new ServiceError('unavailable', `${what} gave no count of messages.`);
-      return { waiting, inFlight };
+      if (!(waiting >= 0 && inFlight >= 0 && delayed >= 0))
+        throw new ServiceError('unavailable', `${what} gave no count of messages.`);
+      return { waiting, inFlight, delayed };
     },
 
     async send(QueueUrl, messages) {

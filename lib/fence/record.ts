@@ -132,6 +132,8 @@ const slots = object({
   /** How many jobs it began in the minute `minute` since the epoch, and in each of the few minutes before. */
   started: v.array(number),
   minute: number,
+  /** How many of its running jobs have a continuation on the queue in place of their message. */
+  continued: v.optional(number),
   /** The time from the instance's launch, or from its leaving the warm pool, until the worker could take jobs. */
   bootMs: v.optional(number),
   silentAt: number,

@@ -16,6 +16,8 @@ export interface QueueDepth {
   readonly waiting: number;
   /** The messages that have been received and not deleted: running jobs, and failed ones that wait for a retry. */
   readonly inFlight: number;
+  /** The messages that were sent with a delay, and have not been visible yet. */
+  readonly delayed: number;
 }
 
 export interface ScalingQueues {

@@ -9,6 +9,7 @@ import { pauseIn } from '../fence/record.ts';
 import { Table } from '../fence/table.ts';
 import { type GroupItem, updateGroupItem } from '../fleet/group-item.ts';
 import { isServing, type Member } from '../fleet/members.ts';
+import type { QueueDepth } from '../fleet/queues.ts';
 import { rolloutNeeds } from '../fleet/rollout.ts';
 import { explainSizing, type Sizing } from '../fleet/sizing.ts';
 import type { Snapshot } from '../fleet/snapshot.ts';
@@ -52,8 +53,9 @@ async function readQueues(
   { queueUrls }: ScalingSettings,
 ): Promise<Pick<Reading, 'depth' | 'waitingInOrder'>> {
   const depths = await Promise.all(queueUrls.map((url) => step.call(() => step.services.queues.depth(url))));
+  const total = (count: keyof QueueDepth): number => sum(depths, (depth) => depth[count]);
   return {
-    depth: { waiting: sum(depths, ({ waiting }) => waiting), inFlight: sum(depths, ({ inFlight }) => inFlight) },
+    depth: { waiting: total('waiting'), inFlight: total('inFlight'), delayed: total('delayed') },
     waitingInOrder: sum(depths, ({ waiting }, index) => (queueUrls[index]?.endsWith('.fifo') ? waiting : 0)),
   };
 }

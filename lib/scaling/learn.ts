@@ -125,7 +125,7 @@ export function withSurvey(before: Memory, survey: Survey, { group, depth, now }
 }
 
 export function withDepth(before: Memory, { depth, now }: Observation): Memory {
-  const { waiting } = depth;
+  const waiting = depth.waiting - (before.continuations?.waiting ?? 0);
   const running = Math.max(0, depth.inFlight - before.notRunning);
   // Nothing is known of a time in which the scaler did not run.
   const forMs = before.at > 0 && now - before.at <= 2 * PASS_MS ? Math.max(0, now - before.at) : 0;

@@ -13,6 +13,7 @@ const survey = v.object({
   withdrawn: number,
   broken: number,
   drainingJobs: number,
+  continuedJobs: v.optional(number),
   assumedSlots: number,
   countedThrough: number,
   usualJobMs: v.optional(number),
@@ -24,7 +25,7 @@ const survey = v.object({
 });
 
 const memory = v.object({
-  /** When the queues were last read, and what was found. */
+  /** When the queues were last read, and the jobs that were found. */
   at: zero,
   waiting: zero,
   running: zero,
@@ -33,6 +34,8 @@ const memory = v.object({
   stalledSince: v.optional(number),
 
   survey: v.optional(survey),
+  /** While some job is continued: the waiting messages that are continuations, and all the delayed messages. */
+  continuations: v.optional(v.object({ waiting: number, delayed: number })),
   /** The messages in flight that take no slot here, such as failed jobs that wait for a retry. */
   notRunning: zero,
   /** These two begin as the survey's, and then follow the changes to the desired capacity. */

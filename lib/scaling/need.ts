@@ -46,6 +46,11 @@ const KEEP = { queue: 0.25, deviations: 0.7, slots: -0.45, band: 0.15 };
  * counts for less below zero, where it also has launches look further ahead.
  */
 const HEADROOM_UNIT = { slots: 0.4, perHour: 3, belowZero: 0.55 };
+/**
+ * Where jobs are few, the feedback needs days to find that a free slot is wanted. So the headroom starts up to this part
+ * of a slot higher, the more jobs must be spared a boot. It does not unless jobs overlap, or the slot would rarely be used.
+ */
+const WITH_FEW_JOBS = 0.8;
 /** An empty fleet keeps its headroom for this many boots, and no longer than `mostMs`. */
 const LINGER = { boots: 10, mostMs: HOUR / 4 };
 
@@ -55,14 +60,18 @@ export function isAbandoned({ at, emptySince, bootMs = LINGER.mostMs }: Memory):
 }
 
 /** The standard deviation of the change in the load while an instance boots, and the slots that the headroom stands for. */
-function spareSlots(memory: Memory, headroom: number): { deviation: number; spare: number } {
+function spareSlots(memory: Memory, headroom: number, targetWaitMs: number): { deviation: number; spare: number } {
   const rate = recurringRate(memory);
   // Short jobs are over before a boot is, so only a share of their changes adds up.
   const share = jobLengthMs(memory) / (jobLengthMs(memory) + leadMs(memory));
   const deviation = share * Math.sqrt((burstiness(memory) * rate * leadMs(memory)) / HOUR);
-  const unit = deviation + (HEADROOM_UNIT.slots * share * rate) / (rate + HEADROOM_UNIT.perHour);
+  const frequent = rate / (rate + HEADROOM_UNIT.perHour);
+  const unit = deviation + HEADROOM_UNIT.slots * share * frequent;
+  const sparedBoot = Math.max(0, 1 - targetWaitMs / leadMs(memory));
+  const overlapping = 1 - 1 / Math.max(1, (rate * jobLengthMs(memory)) / HOUR);
+  const headStart = (WITH_FEW_JOBS * (1 - frequent) * sparedBoot * overlapping) / (memory.slotsEach ?? 1);
   // The half rounds to the nearest slot.
-  return { deviation, spare: headroom * unit * (headroom < 0 ? HEADROOM_UNIT.belowZero : 1) - 0.5 };
+  return { deviation, spare: headStart + headroom * unit * (headroom < 0 ? HEADROOM_UNIT.belowZero : 1) - 0.5 };
 }
 
 export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitMs, isRollingOut }: Jobs): Need {
@@ -76,7 +85,7 @@ export function slotsNeeded(memory: Memory, { waiting, drainingJobs, targetWaitM
   // By Little's law, this many jobs wait when the target is just met.
   const allowed = (Math.min(latestRate, hourlyRate) * targetWaitMs) / HOUR;
   const headroom = currentHeadroom(memory, targetWaitMs);
-  const { deviation, spare } = spareSlots(memory, headroom);
+  const { deviation, spare } = spareSlots(memory, headroom, targetWaitMs);
 
   const { boots, targets, jobs, withHeadroom } = LAUNCH_LOOKS_AHEAD;
   const aheadMs = boots * leadMs(memory) + targets * targetWaitMs + jobs * lengthMs * (1 - 1 / slotsEach);

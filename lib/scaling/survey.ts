@@ -30,6 +30,8 @@ export interface Survey extends Capacities {
   /** The jobs on the instances that are ready or draining, and those on the draining ones alone. */
   readonly jobs: number;
   readonly drainingJobs: number;
+  /** The running jobs whose message has been swapped for a continuation. It is absent if there are none. */
+  readonly continuedJobs?: number;
   /** These are absent while no instance shows them. */
   readonly slotsPerUnit?: number;
   readonly slotsEach?: number;
@@ -171,6 +173,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
     idle: totalCapacity(all('ready').filter(({ recordState }) => recordState === 'idle')),
     jobs: Math.round(sum(working, jobsOf)),
     drainingJobs: sum(all('draining'), jobsOf),
+    continuedJobs: sum(members.flatMap(reportsOf), ({ continued }) => continued) || undefined,
     slotsPerUnit: working.length > 0 ? slots / totalCapacity(working) : undefined,
     slotsEach: working.length > 0 ? slots / working.length : undefined,
     bootMs: median(boots),

@@ -54,9 +54,9 @@ export class MemoryQueue implements Queue {
     return this.#visible.size;
   }
 
-  /** As in SQS, a message that was sent with a delay counts as neither until it is first visible. */
   get depth(): QueueDepth {
-    return { waiting: this.#visible.size, inFlight: this.#inFlight.size };
+    const [waiting, inFlight] = [this.#visible.size, this.#inFlight.size];
+    return { waiting, inFlight, delayed: this.size - waiting - inFlight };
   }
 
   send(content: Pick<Job, 'body'> & Partial<Job>, delayMs = 0, note?: CopyNote): void {

@@ -47,7 +47,8 @@ export class JobAnnotations implements WriteContributor {
     this.#wasWarm ||= instance.departing;
     // An instance that ran on in a warm pool is back at once, however long ago it was launched.
     if (isOpen) this.#bootMs ??= this.#wasWarm ? 0 : Math.max(0, record.heartbeatAt - record.launchedAt);
-    return withSlots(record, holdId, { count: isOpen ? slots : 0, ...stats.startCounts, bootMs: this.#bootMs });
+    const counts = { count: isOpen ? slots : 0, ...stats.startCounts, continued: stats.continuedJobs || undefined };
+    return withSlots(record, holdId, { ...counts, bootMs: this.#bootMs });
   }
 
   /** An instance cordons itself when EC2 recommends moving off it. */

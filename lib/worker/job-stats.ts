@@ -15,9 +15,14 @@ export interface TrackedJob {
   end(completed: boolean): void;
 }
 
-interface RunningJob {
-  readonly id: string;
+interface JobDetails {
   readonly queue?: string;
+  /** Whether the job's message has been swapped for a continuation. */
+  isContinued?(): boolean;
+}
+
+interface RunningJob extends JobDetails {
+  readonly id: string;
   /** On the monotonic clock, as is `endsAt`. */
   readonly startedAt: number;
   endsAt?: number;
@@ -96,6 +101,10 @@ export class JobStats {
     };
   }
 
+  get continuedJobs(): number {
+    return [...this.#running].filter((job) => job.isContinued?.()).length;
+  }
+
   /** The median length of the last few jobs. */
   get usualJobMs(): number | undefined {
     return this.#lengthsMs.toSorted((a, b) => a - b)[this.#lengthsMs.length >> 1];
@@ -113,9 +122,9 @@ export class JobStats {
   }
 
   /** @param ageMs how long the job has been running already */
-  begin(jobId: string, { ageMs = 0, queue }: { readonly ageMs?: number; readonly queue?: string } = {}): TrackedJob {
+  begin(jobId: string, { ageMs = 0, ...details }: JobDetails & { readonly ageMs?: number } = {}): TrackedJob {
     const { clock, log } = this.#services;
-    const running: RunningJob = { id: jobId, queue, startedAt: clock.monotonic() - ageMs };
+    const running: RunningJob = { id: jobId, ...details, startedAt: clock.monotonic() - ageMs };
     this.#running.add(running);
     const { minute, started } = this.startCounts;
     this.#starts = { minute, started: started.with(0, (started[0] ?? 0) + 1) };

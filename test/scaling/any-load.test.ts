@@ -11,13 +11,14 @@ const survey = fc.record({
   ready: count,
   started: count,
   jobs: count,
+  continuedJobs: count,
   slotsEach: fc.constantFrom(undefined, 1, 1000),
   bootMs: durationMs,
   usualJobMs: durationMs,
 });
 const reading = fc.record({
   afterMs: fc.constantFrom(0, 10 * SECOND, MINUTE, 100 * HOUR),
-  depth: fc.record({ waiting: count, inFlight: count }),
+  depth: fc.record({ waiting: count, inFlight: count, delayed: count }),
   found: fc.option(survey, { nil: undefined }),
 });
 const NONE = { booting: 0, draining: 0, withdrawn: 0, broken: 0, idle: 0, drainingJobs: 0, countedThrough: 0 };
@@ -38,7 +39,9 @@ test('a waiting job always has an instance, and the memory can always be read ba
         waitingInOrder: 0,
       });
       ({ desiredCapacity } = decision.sizing);
-      expect(desiredCapacity).toSatisfy((size) => Number.isInteger(size) && size >= Math.sign(depth.waiting));
+      const fewestJobs = depth.waiting - (decision.memory.survey?.continuedJobs ?? 0);
+      expect(decision.sizing.waiting).toBeGreaterThanOrEqual(Math.max(0, fewestJobs));
+      expect(desiredCapacity).toSatisfy((size) => Number.isInteger(size) && size >= Math.sign(decision.sizing.waiting));
       memory = parseMemory(toStored(decision.memory));
       expect(memory.at).toBe(now);
     }

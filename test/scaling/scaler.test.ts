@@ -253,7 +253,7 @@ describe('without the termination policy', () => {
   });
 
   test('the hook alone does not, while an instance has no record that would show its jobs', async () => {
-    const depth = async () => ({ waiting: 0, inFlight: 2 });
+    const depth = async () => ({ waiting: 0, inFlight: 2, delayed: 0 });
     const s = await staged(['unknown', 'unknown'], {
       terminationHook: RETAINING,
       reconciler: { targetWait: '30s', depth },
@@ -265,13 +265,13 @@ describe('without the termination policy', () => {
 
 describe('queues', () => {
   test('all count', async () => {
-    const depth = async (asked) => ({ waiting: asked === url('slow') ? 1 : 0, inFlight: 0 });
+    const depth = async (asked) => ({ waiting: asked === url('slow') ? 1 : 0, inFlight: 0, delayed: 0 });
     const s = await scaled({ reconciler: { queueUrls: [url('urgent'), url('slow')], depth } });
     expect(s.desired()).toBe(1);
   });
 
   test('the messages of a FIFO queue that no slot can take launch little', async () => {
-    const depth = async () => ({ waiting: 1000, inFlight: s.queue.depth.inFlight });
+    const depth = async () => ({ waiting: 1000, inFlight: s.queue.depth.inFlight, delayed: 0 });
     const s = fleet({ policyAttached: true, reconciler: { targetWait: '30s', queueUrls: [url('jobs.fifo')], depth } });
     await s.add(...Array(2).fill({ jobs: [10 * HOUR] }));
     await s.advance(HOUR);
@@ -389,7 +389,7 @@ test("the group's item stays within the kilobyte that one write pays for", async
 
 test('a tick makes the same requests for 3 instances as for 1,000, and sends no tick', async () => {
   async function requestsOfTick(size) {
-    const depth = async () => ({ waiting: 0, inFlight: size });
+    const depth = async () => ({ waiting: 0, inFlight: size, delayed: 0 });
     const s = await staged(Array(size).fill('busy'), { reconciler: { targetWait: '30s', depth } });
     await s.advance(MINUTE + 5 * SECOND);
     const requests = [];

@@ -131,7 +131,7 @@ describe('waits that no free slot could have spared', () => {
 
   test("neither do messages that wait behind their FIFO queue's groups", async () => {
     let s;
-    const depth = async () => ({ waiting: 1000, inFlight: s?.queue.depth.inFlight ?? 0 });
+    const depth = async () => ({ waiting: 1000, inFlight: s?.queue.depth.inFlight ?? 0, delayed: 0 });
     s = await scaled({ reconciler: { queueUrls: ['https://sqs.invalid/0/jobs.fifo'], depth } });
     await s.load(STEADY);
     await s.load(STEADY);

@@ -1,12 +1,12 @@
 import type { Runtime } from '../../core/clock.ts';
 import type { Notice } from '../../core/notice.ts';
-import type { Job } from '../../core/ports.ts';
 import type { WorkerSettings } from '../../core/settings.ts';
 import { SECOND } from '../../core/timing.ts';
 import { STALE_AFTER_MS } from '../../fence/hold-keeper.ts';
 import { JobNotices } from '../job-notices.ts';
 import type { WorkerState } from '../work.ts';
 import { type AbortCause, JobAborted, type JobHandler } from './job.ts';
+import type { JobDelivery } from './job-delivery.ts';
 
 export type AttemptSettings = Pick<WorkerSettings, 'jobTimeoutMs' | 'stopGraceMs'>;
 
@@ -58,14 +58,14 @@ export class Attempt {
     if (!cannotHandOver || notice?.deadline) this.#notices.post(notice);
   }
 
-  async run(job: Job, handle: JobHandler): Promise<AttemptEnding> {
+  async run(delivery: JobDelivery, handle: JobHandler): Promise<AttemptEnding> {
     const { keeper, stats } = this.#state;
     const { jobTimeoutMs } = this.#settings;
     const { signal } = this.#controller;
     if (jobTimeoutMs !== undefined) this.#after(jobTimeoutMs, () => this.abort('timeout'));
     // Until the record shows a long job, the policy takes this instance for one that will soon be free.
     if (!stats.jobsAreShort) this.#after(STALE_AFTER_MS, () => keeper.refreshIfStale());
-    const called = this.#call(job, handle);
+    const called = this.#call(delivery, handle);
     this.over = called;
     const ending = await Promise.race([called, this.#overdue.promise]);
     for (const cancel of this.#timers) cancel();
@@ -76,9 +76,13 @@ export class Attempt {
     this.#timers.push(this.#runtime.clock.after(delayMs, action));
   }
 
-  async #call(job: Job, handle: JobHandler): Promise<AttemptEnding> {
+  async #call(delivery: JobDelivery, handle: JobHandler): Promise<AttemptEnding> {
+    const { job } = delivery;
     const { signal } = this.#controller;
-    const { report, end } = this.#state.stats.begin(job.id, { queue: job.queue });
+    const { report, end } = this.#state.stats.begin(job.id, {
+      queue: job.queue,
+      isContinued: () => delivery.continued,
+    });
     let handedOver = false;
     const handOver = (): void => {
       handedOver = true;

@@ -79,6 +79,10 @@ export class JobDelivery extends Delivery {
     return super.lost || Boolean(this.#run?.taken);
   }
 
+  get continued(): boolean {
+    return this.#continued;
+  }
+
   /** Whether this worker can keep the job from the others for at least that long. */
   canKeepFor(durationMs: number): boolean {
     return !this.lost && (this.#continued || (!this.gone && this.leftOfCapMs > durationMs));

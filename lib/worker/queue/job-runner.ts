@@ -144,7 +144,7 @@ export class JobRunner {
 
     const startedAt = clock.monotonic();
     const offer: JobHandler = (_, context) => handle(job, { ...context, startBy } satisfies Offer as JobContext);
-    const ending = await attempt.run(job, offer);
+    const ending = await attempt.run(delivery, offer);
     this.#running.delete(running);
     stopWatching();
     if (ending.kind === 'threw' && ending.error instanceof JobDeclined) {
