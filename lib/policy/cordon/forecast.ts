@@ -1,5 +1,5 @@
 // Estimates when busy instances will be free. That ranks cordons and paces a refresh, and has no bearing on safety.
-import type { Hold, InstanceRecord } from '../../fence/record.ts';
+import type { Hold, InstanceRecord, JobTimings } from '../../fence/record.ts';
 import { JobLengths } from './job-lengths.ts';
 
 /** The range of possible waits is summed in this many steps. */
@@ -16,6 +16,20 @@ export interface Wait {
 interface JobsOfAge {
   readonly ageMs: number;
   readonly count: number;
+}
+
+/**
+ * The ages of the jobs that have not said when they will end. A hold shows the starts of its youngest jobs, oldest first,
+ * and that of its oldest. The other jobs are taken to lie between those two.
+ */
+function agesOfJobs({ jobs = 0, starts, oldestStart, endsAt }: JobTimings, now: number): JobsOfAge[] {
+  const ageOf = (start: number): number => Math.max(0, now - start);
+  const shown = starts.map((start) => ({ ageMs: ageOf(start), count: 1 }));
+  const [first] = starts;
+  if (first === undefined || endsAt !== undefined || jobs <= starts.length) return shown;
+  const oldestMs = ageOf(oldestStart ?? first);
+  const others = { ageMs: Math.sqrt(oldestMs * ageOf(first)), count: jobs - starts.length - 1 };
+  return [{ ageMs: oldestMs, count: 1 }, others, ...shown];
 }
 
 /** The wait until all of these jobs have ended. */
@@ -78,10 +92,7 @@ export class Forecast {
     const { starts = [], endsAt, jobs = 0 } = outlook ?? {};
     // A hold with no job shown was written between two jobs, and the next has probably begun.
     const between = starts.length === 0 && endsAt === undefined && !(cordoned && outlook);
-    const ages = between ? [0] : starts.map((start) => Math.max(0, this.#now - start));
-    // A hold shows the starts of its youngest jobs only, oldest first. The others count as being like that one.
-    const unshown = endsAt === undefined ? Math.max(0, jobs - starts.length) : 0;
-    const running = ages.map((ageMs, index) => ({ ageMs, count: index === 0 ? 1 + unshown : 1 }));
+    const running = between || !outlook ? [{ ageMs: 0, count: Math.max(1, jobs) }] : agesOfJobs(outlook, this.#now);
     return [
       waitForJobs(running, this.#lengths.get(source) ?? new JobLengths([0])),
       exactly(Math.abs((endsAt ?? this.#now) - this.#now)),
