@@ -71,6 +71,26 @@ describe('from zero to zero', () => {
 });
 
 describe('the slots that count', () => {
+  test.each([
+    [6, 9],
+    [9, 6],
+  ])('of two cordoned instances with %i and %i hours left, the later one goes back to work', async (...hours) => {
+    const handle = (job, { report }) => {
+      report({ remaining: `${job.body}ms` });
+      return sleep(s.time.clock, Number(job.body));
+    };
+    const s = await scaled({ slots: 4, handle });
+    const ids = await s.add(
+      { jobs: Array(4).fill(20 * HOUR) },
+      ...hours.map((left) => ({ jobs: [MINUTE, MINUTE, MINUTE, left * HOUR] })),
+    );
+    await s.until(() => s.cordoned().length === 2, HOUR);
+    await s.advance(MINUTE);
+    s.send(1, 10 * HOUR);
+    await s.until(() => s.cordoned().length < 2, 5 * MINUTE, SECOND);
+    expect(s.cordoned()).toEqual([ids[1 + hours.indexOf(6)]]);
+  });
+
   test('cordons are lifted before anything is launched', async () => {
     const s = await scaled({ slots: 4 });
     await s.add(...Array(4).fill({ jobs: [10 * HOUR, 5 * MINUTE, 5 * MINUTE, 5 * MINUTE] }));
