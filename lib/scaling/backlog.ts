@@ -1,4 +1,5 @@
 // Keeps a backlog from waiting without end, however little headroom there is. Everything here is pure.
+import { areContinuationsDue } from './continuations.ts';
 import { jobLengthMs, leadMs } from './learn.ts';
 import type { Memory } from './memory.ts';
 
@@ -23,7 +24,7 @@ export function withStall(memory: Memory, departed: number, targetWaitMs: number
 
 /** The fewest slots that start every waiting job before the backlog is overdue, or as soon as they can once it is. */
 export function slotsForBacklog(memory: Memory, waiting: number, running: number, targetWaitMs: number): number {
-  if (waiting === 0) return 0;
+  if (waiting === 0) return areContinuationsDue(memory) ? running + 1 : 0;
   const leftMs = untilOverdueMs(memory, targetWaitMs);
   // The mean length is slow to follow a change, so for an overdue backlog the age of the running jobs counts too.
   const lengthMs = Math.max(jobLengthMs(memory), leftMs > 0 ? 0 : (memory.survey?.usualJobMs ?? 0));

@@ -2,7 +2,7 @@
 import { MINUTE, PASS_MS } from '../core/timing.ts';
 import type { Sizing, SizingReason } from '../fleet/sizing.ts';
 import { withStall } from './backlog.ts';
-import { withContinuations } from './continuations.ts';
+import { withContinuations, withSwaps } from './continuations.ts';
 import { withFeedback } from './headroom.ts';
 import { meanWaitMs, type Observation, withDepth, withSurvey } from './learn.ts';
 import type { Memory } from './memory.ts';
@@ -167,8 +167,9 @@ function withGuessedSlots(memory: Memory, { group, withoutTable }: Situation): M
 
 export function decide(before: Memory, situation: Situation): Decision {
   const { survey, group } = situation;
-  const surveyed = survey ? withSurvey(before, survey, situation) : before;
-  const counted = withContinuations(surveyed, situation.depth, situation.waitingInOrder);
+  const swapped = withSwaps(before, situation);
+  const surveyed = survey ? withSurvey(swapped, survey, situation) : swapped;
+  const counted = withContinuations(surveyed, situation, situation.waitingInOrder);
   const learned = withGuessedSlots(withDepth(counted, situation), situation);
   const started = survey?.started ?? 0;
   // Not all workers count the jobs that they begin, but the queue shows when a backlog falls.

@@ -48,14 +48,20 @@ export const bootDeviation = (memory: Memory): number => Math.sqrt((memory.varia
 export const burstsIn = (memory: Memory, durationMs: number): number =>
   (memory.latestRate * durationMs) / HOUR / (burstiness(memory) - 1);
 
+/** A long-run rate, with one of the events that it has counted left out. */
+const withoutOne = ({ watchedMs }: Memory, rate: number): number => rate - HOUR / Math.min(LONG_MS, watchedMs);
+
 /**
  * The jobs an hour that give reason to expect more. That is the last hour's rate, or the long-run one where jobs are too few
  * for an hour to tell. A lone job does not foretell another, so each average leaves one out.
  */
-export function recurringRate({ hourlyRate, longRate, watchedMs }: Memory): number {
-  const inTheLongRun = longRate - HOUR / Math.min(LONG_MS, watchedMs);
-  return Math.max(0, hourlyRate - 1, Math.min(SPARSE_PER_HOUR, inTheLongRun));
+export function recurringRate(memory: Memory): number {
+  return Math.max(0, memory.hourlyRate - 1, Math.min(SPARSE_PER_HOUR, withoutOne(memory, memory.longRate)));
 }
+
+/** How many times further jobs come while one runs, if a batch counts as once. It is for loads with few jobs. */
+export const batchesInAJob = (memory: Memory): number =>
+  (withoutOne(memory, memory.batchRate) * jobLengthMs(memory)) / HOUR;
 
 /** Moves an average toward a value that has lasted for `forMs`. */
 const averaged = ({ watchedMs }: Memory, average: number, value: number, forMs: number, overMs: number): number =>
@@ -120,6 +126,7 @@ export function withSurvey(before: Memory, survey: Survey, { group, depth, now }
     latestRate: averaged(before, before.latestRate, rate, countedMs, latestMs),
     hourlyRate: before.hourlyRate + ((rate - before.hourlyRate) * countedMs) / HOUR,
     longRate: averaged(before, before.longRate, rate, countedMs, LONG_MS),
+    batchRate: averaged(before, before.batchRate, Math.min(rate, HOUR / MINUTE), countedMs, LONG_MS),
     ...jobLength(before, survey),
   };
 }

@@ -34,8 +34,10 @@ const memory = v.object({
   stalledSince: v.optional(number),
 
   survey: v.optional(survey),
-  /** While some job is continued: the waiting messages that are continuations, and all the delayed messages. */
-  continuations: v.optional(v.object({ waiting: number, delayed: number })),
+  /** The messages that were delayed at the last reading, if any. */
+  delayed: v.optional(number),
+  /** While some job is continued: how many continuations wait and since when, and how many are not on the queue. */
+  continuations: v.optional(v.object({ waiting: number, waitingSince: v.optional(number), missing: number })),
   /** The messages in flight that take no slot here, such as failed jobs that wait for a retry. */
   notRunning: zero,
   /** These two begin as the survey's, and then follow the changes to the desired capacity. */
@@ -54,6 +56,8 @@ const memory = v.object({
   latestRate: zero,
   hourlyRate: zero,
   longRate: zero,
+  /** The minutes of an hour in which any job begins, averaged like `longRate`. */
+  batchRate: zero,
   /** The squared changes in the number of jobs, summed over an hour and averaged like `longRate`. */
   variance: zero,
   /** The mean number of waiting jobs, averaged like `longRate`. */

@@ -8,7 +8,7 @@
 import { HOUR } from '../core/timing.ts';
 import { slotsForBacklog } from './backlog.ts';
 import { currentHeadroom } from './headroom.ts';
-import { burstiness, burstsIn, jobLengthMs, leadMs, recurringRate } from './learn.ts';
+import { batchesInAJob, burstiness, burstsIn, jobLengthMs, leadMs, recurringRate } from './learn.ts';
 import type { Memory } from './memory.ts';
 
 export interface Jobs {
@@ -48,7 +48,8 @@ const KEEP = { queue: 0.25, deviations: 0.7, slots: -0.45, band: 0.15 };
 const HEADROOM_UNIT = { slots: 0.4, perHour: 3, belowZero: 0.55 };
 /**
  * Where jobs are few, the feedback needs days to find that a free slot is wanted. So the headroom starts up to this part
- * of a slot higher, the more jobs must be spared a boot. It does not unless jobs overlap, or the slot would rarely be used.
+ * of a slot higher, the more jobs must be spared a boot. That takes jobs that come one by one and overlap, since
+ * the slot would otherwise rarely be used.
  */
 const WITH_FEW_JOBS = 0.8;
 /** An empty fleet keeps its headroom for this many boots, and no longer than `mostMs`. */
@@ -68,7 +69,7 @@ function spareSlots(memory: Memory, headroom: number, targetWaitMs: number): { d
   const frequent = rate / (rate + HEADROOM_UNIT.perHour);
   const unit = deviation + HEADROOM_UNIT.slots * share * frequent;
   const sparedBoot = Math.max(0, 1 - targetWaitMs / leadMs(memory));
-  const overlapping = 1 - 1 / Math.max(1, (rate * jobLengthMs(memory)) / HOUR);
+  const overlapping = 1 - 1 / Math.max(1, batchesInAJob(memory));
   const headStart = (WITH_FEW_JOBS * (1 - frequent) * sparedBoot * overlapping) / (memory.slotsEach ?? 1);
   // The half rounds to the nearest slot.
   return { deviation, spare: headStart + headroom * unit * (headroom < 0 ? HEADROOM_UNIT.belowZero : 1) - 0.5 };

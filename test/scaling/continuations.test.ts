@@ -1,6 +1,6 @@
 // Jobs that outlast SQS's 12 hours leave copies of their messages on the queue, which need no slots.
 import { expect, test } from 'vitest';
-import { HOUR, MINUTE } from '../../lib/core/timing.ts';
+import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { scaled } from '../support/scaled-fleet.ts';
 
 /** A fleet whose three instances have each run a job for 13 hours, with no slot free. */
@@ -35,6 +35,45 @@ test('jobs that are sent after a purge has removed them are not taken for them',
   s.send(2, 2 * HOUR);
   await s.until(() => s.runs.length === 5, 10 * MINUTE);
   expect(s.killed).toEqual([]);
+});
+
+test.each([
+  ['at once', 0, 0],
+  ['with a delay', HOUR, MINUTE],
+])('a job that is sent %s after a purge waits for little more than two hours', async (_, afterMs, delayMs) => {
+  const s = await withContinuedJobs();
+  s.queue.purge();
+  await s.advance(afterMs);
+  s.queue.send({ body: String(HOUR) }, delayMs);
+  expect(await s.until(() => s.runs.length === 4, 3 * HOUR, MINUTE)).toBeLessThan(130 * MINUTE);
+});
+
+test('a count of waiting messages that lags by a reading costs no launch', async () => {
+  let [s, earlier] = [undefined, 0];
+  async function depth() {
+    const now = s?.queue.depth ?? { waiting: 0, inFlight: 0, delayed: 0 };
+    const lagging = { ...now, waiting: Math.min(earlier, now.waiting) };
+    earlier = now.waiting;
+    return lagging;
+  }
+  s = await scaled({ group: { minSize: 3 }, reconciler: { targetWait: '2m', depth } });
+  await s.advance(5 * MINUTE);
+  await s.fill(3, 40 * HOUR);
+  await s.advance(13 * HOUR);
+  expect([s.queue.depth.waiting, s.launches()]).toEqual([3, 3]);
+});
+
+test.each([1, 40])('%i jobs go on counting as running while their messages are swapped', async (count) => {
+  const s = await scaled({ slots: 4, group: { minSize: Math.ceil(count / 4) } });
+  await s.advance(5 * MINUTE);
+  await s.fill(count, 30 * HOUR);
+  await s.advance(11 * HOUR);
+  const counts = new Set();
+  for (let left = 360; left > 0; left--) {
+    await s.advance(10 * SECOND);
+    counts.add(s.sizing().running);
+  }
+  expect([s.queue.depth.inFlight, [...counts]]).toEqual([0, [count]]);
 });
 
 test('the job of an instance that is lost runs again', async () => {

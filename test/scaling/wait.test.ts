@@ -40,6 +40,16 @@ describe('the wait', () => {
     expect(meanWaitMs(s)).toBeLessThan(BOOT_MS / 2);
   });
 
+  test('a daily batch of long jobs, which no free slot would help, gets none', async () => {
+    const s = await scaled();
+    await s.advance(12 * HOUR);
+    await s.fill(5, 10 * HOUR);
+    await s.advance(24 * HOUR);
+    await s.fill(5, 10 * HOUR);
+    await s.advance(5 * HOUR);
+    expect(s.group.instances.length).toBe(5);
+  });
+
   test('a backlog of short jobs gets no slot for each job', async () => {
     const s = await scaled({ slots: 2 });
     s.send(600, 2 * SECOND);
