@@ -3,12 +3,17 @@ import { expect, test } from 'vitest';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
 import { scaled } from '../support/scaled-fleet.ts';
 
+/** Starts jobs together once the fleet has booted, and runs them until shortly before their messages are swapped. */
+async function runFor11Hours(s, count) {
+  await s.advance(5 * MINUTE);
+  await s.fill(count, 40 * HOUR);
+  await s.advance(11 * HOUR);
+}
+
 /** A fleet whose three instances have each run a job for 13 hours, with no slot free. */
 async function withContinuedJobs() {
   const s = await scaled({ group: { minSize: 3 }, reconciler: { targetWait: '2m' } });
-  await s.advance(5 * MINUTE);
-  await s.fill(3, 40 * HOUR);
-  await s.advance(11 * HOUR);
+  await runFor11Hours(s, 3);
   const launches = s.launches();
   await s.advance(2 * HOUR);
   return Object.assign(s, { launchesSince: () => s.launches() - launches });
@@ -57,17 +62,14 @@ test('a count of waiting messages that lags by a reading costs no launch', async
     return lagging;
   }
   s = await scaled({ group: { minSize: 3 }, reconciler: { targetWait: '2m', depth } });
-  await s.advance(5 * MINUTE);
-  await s.fill(3, 40 * HOUR);
-  await s.advance(13 * HOUR);
+  await runFor11Hours(s, 3);
+  await s.advance(2 * HOUR);
   expect([s.queue.depth.waiting, s.launches()]).toEqual([3, 3]);
 });
 
 test.each([1, 40])('%i jobs go on counting as running while their messages are swapped', async (count) => {
   const s = await scaled({ slots: 4, group: { minSize: Math.ceil(count / 4) } });
-  await s.advance(5 * MINUTE);
-  await s.fill(count, 30 * HOUR);
-  await s.advance(11 * HOUR);
+  await runFor11Hours(s, count);
   const counts = new Set();
   for (let left = 360; left > 0; left--) {
     await s.advance(10 * SECOND);

@@ -91,8 +91,8 @@ export class Forecast {
     if (runner) return [];
     const { starts = [], endsAt, jobs = 0 } = outlook ?? {};
     // A hold with no job shown was written between two jobs, and the next has probably begun.
-    const between = starts.length === 0 && endsAt === undefined && !(cordoned && outlook);
-    const running = between || !outlook ? [{ ageMs: 0, count: Math.max(1, jobs) }] : agesOfJobs(outlook, this.#now);
+    const between = !outlook || (starts.length === 0 && endsAt === undefined && !cordoned);
+    const running = between ? [{ ageMs: 0, count: Math.max(1, jobs) }] : agesOfJobs(outlook, this.#now);
     return [
       waitForJobs(running, this.#lengths.get(source) ?? new JobLengths([0])),
       exactly(Math.abs((endsAt ?? this.#now) - this.#now)),
