@@ -119,11 +119,20 @@ describe.concurrent('the other programs', () => {
         console.log(body, attempt);
         while (!existsSync(process.env.GO)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
       } });`);
+    // Only the waiting job's renewals fail. If the running job's message reappeared too, it could be received next.
+    const bodyOfReceipt = new Map();
+    Object.assign(s.proxies.sqs.on, {
+      async ReceiveMessage(forward) {
+        const reply = await forward();
+        for (const { ReceiptHandle, Body } of reply.body.Messages ?? []) bodyOfReceipt.set(ReceiptHandle, Body);
+        return reply;
+      },
+      ChangeMessageVisibility: (forward, { ReceiptHandle }) =>
+        renewal && bodyOfReceipt.get(ReceiptHandle) === 'second' ? renewal() : forward(),
+    });
     await s.send('first');
     const worker = s.start(program, { GO });
     await worker.printed(/first/);
-    const { on } = s.proxies.sqs;
-    on.ChangeMessageVisibility = renewal;
     await s.send('second');
     await eventually(async () => (await s.messages()).hidden === 2);
     const renewals = s.proxies.sqs.count('ChangeMessageVisibility');
