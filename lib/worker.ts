@@ -5,6 +5,7 @@ import {
   type FenceOptions,
   type FenceSettings,
   readFenceSettings,
+  readSlots,
   readWorkerSettings,
   type WorkerOptions,
 } from './core/settings.ts';
@@ -40,7 +41,10 @@ export interface RunWorkerOptions extends WorkerOptions, CallerOptions {
   readonly drainOn?: readonly NodeJS.Signals[];
 }
 
-export interface CreateFenceOptions extends FenceOptions, CallerOptions {}
+export interface CreateFenceOptions extends FenceOptions, CallerOptions {
+  /** How many jobs your consumer runs at once. `scaling` sizes the fleet by it, and it limits nothing. */
+  readonly slots?: number;
+}
 
 /**
  * Returns a function that lets its callers go on one at a time, and lets the process handle its signals before each.
@@ -92,8 +96,11 @@ export async function runWorker(options: RunWorkerOptions): Promise<void> {
  * Heartbeats for this instance, and holds it for work that does not come from `runWorker`.
  * Resolves after the first heartbeat. Rejects with a `SettingError` if it cannot start.
  */
-export async function createFence({ log, onTerminate, ...given }: CreateFenceOptions = {}): Promise<Fence> {
+export async function createFence({ log, onTerminate, slots, ...given }: CreateFenceOptions = {}): Promise<Fence> {
   checkFunctions({ log, onTerminate });
   const settings = readFenceSettings(given, process.env);
-  return openFence({ kind: 'fence', settings }, { ...threadParts(settings), log, onTerminate });
+  return openFence(
+    { kind: 'fence', settings, slots: readSlots(slots) },
+    { ...threadParts(settings), log, onTerminate },
+  );
 }

@@ -4,7 +4,8 @@ import { setTimeout } from 'node:timers/promises';
 import { createFence } from 'idlefence/worker';
 import { Consumer } from 'sqs-consumer';
 
-const fence = await createFence();
+// sqs-consumer handles one message at a time, unless it is given a batch size.
+const fence = await createFence({ slots: 1 });
 
 const consumer = Consumer.create({
   queueUrl: process.env.QUEUE_URL ?? '',

@@ -129,6 +129,8 @@ export function queueNameIn(queueUrl: string): string {
 /** A hold's `source` has the names of its worker's queues. No name has a comma. */
 export const sourceOf = (queueNames: readonly string[]): string => queueNames.join(',');
 export const queuesIn = (source: string): string[] => source.split(',');
+/** The `source` of a hold that `createFence` has taken, whose queues only the user's program knows. */
+export const FENCE_SOURCE = 'fence';
 
 export function instanceIdOf(arn: string): string {
   return arn.slice(arn.lastIndexOf('/') + 1);

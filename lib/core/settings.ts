@@ -45,6 +45,13 @@ export const describeSetting = (name: SettingName): string => `${name} (${flagOf
 const missing = (name: SettingName): SettingError =>
   new SettingError(`The setting ${describeSetting(name)} is missing.`);
 
+function checked(schema: Setting['schema'], value: unknown, described: string): unknown {
+  const result = v.safeParse(v.optional(schema), value, { abortPipeEarly: true });
+  if (result.success) return result.output;
+  const shown = JSON.stringify(v.is(v.object({}), value) ? value : String(value)).slice(0, 200);
+  throw new SettingError(`The setting ${described} ${result.issues[0].message}, but is ${shown}.`);
+}
+
 /** Reads one setting. An empty environment variable counts as unset, as it does for the AWS SDK. */
 export function readSetting<Name extends SettingName>(
   name: Name,
@@ -54,10 +61,7 @@ export function readSetting<Name extends SettingName>(
   const setting: Setting = SETTINGS[name];
   const value = given ?? (environment[envName(name)] || setting.default);
   if (value === undefined && setting.required) throw missing(name);
-  const result = v.safeParse(v.optional(setting.schema), value, { abortPipeEarly: true });
-  if (result.success) return result.output as Value<Name>;
-  const shown = JSON.stringify(v.is(v.object({}), value) ? value : String(value)).slice(0, 200);
-  throw new SettingError(`The setting ${describeSetting(name)} ${result.issues[0].message}, but is ${shown}.`);
+  return checked(setting.schema, value, describeSetting(name)) as Value<Name>;
 }
 
 /** Reads a setting that this caller needs, although it is optional elsewhere. */
@@ -95,6 +99,10 @@ function readAll(names: readonly (keyof WorkerOptions)[], options: WorkerOptions
 export function readFenceSettings(options: FenceOptions, environment: Environment): FenceSettings {
   return readAll(settingNames(FENCE_SETTINGS), options, environment) as FenceSettings;
 }
+
+/** Reads the `slots` of `createFence`, which has no flag or variable. */
+export const readSlots = (given: unknown): number | undefined =>
+  checked(SETTINGS.concurrency.schema, given, 'slots') as number | undefined;
 
 export function readWorkerSettings(options: WorkerOptions, environment: Environment): WorkerSettings {
   const settings = readAll(settingNames(WORKER_SETTINGS), options, environment) as WorkerSettings;

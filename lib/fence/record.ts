@@ -213,7 +213,7 @@ const record = object({
   labels: byWorker(object({ values: v.record(v.string(), v.string()), silentAt: number })),
   /** The workers that have failed several different jobs in a row, so that the fault may be this instance's. */
   failing: byWorker(object({ ...failing.entries, silentAt: number, source: v.optional(v.string()) })),
-  /** What each worker of a queue tells the scaler. */
+  /** What each worker, or the agent for its clients, tells the scaler. */
   slots: byWorker(slots),
 
   // The reconciler notes these.

@@ -11,7 +11,14 @@ import { type RecoveryServices, runPrefixFor } from '../fence/recovery.ts';
 import type { OnTerminate } from '../worker/on-terminate.ts';
 import type { JobHandler } from '../worker/queue/job.ts';
 import { ADVICE, startUp } from '../worker/start-up.ts';
-import { type HoldServices, type Stop, type WorkerState, withHoldKeeper, work } from '../worker/work.ts';
+import {
+  type HoldOptions,
+  type HoldServices,
+  type Stop,
+  type WorkerState,
+  withHoldKeeper,
+  work,
+} from '../worker/work.ts';
 import { commandHandler } from './command/handler.ts';
 import { LeftContainers } from './command/left-containers.ts';
 import { shellCleanUp } from './command/shell.ts';
@@ -19,7 +26,7 @@ import type { JobPipes } from './output/job-pipes.ts';
 import { beAlone, leftoverCheck } from './proof/protection-mode.ts';
 import { thisHost } from './proof/this-host.ts';
 
-export interface ProcessOptions<Settings> extends Pick<Stop, 'draining'> {
+export interface ProcessOptions<Settings> extends Pick<HoldOptions, 'draining' | 'slots'> {
   readonly settings: Settings;
   readonly holdId: string;
   readonly log: Log;

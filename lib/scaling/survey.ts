@@ -73,6 +73,7 @@ export const isScaleInCordon = ({ cause }: Cordon): boolean => cause === 'SCALE_
 
 const reportsOf = ({ record, readAt }: Member): Slots[] =>
   Object.values(record?.slots ?? {}).filter(({ silentAt }) => readAt < silentAt);
+const reportedSlots = (member: Member): number => sum(reportsOf(member), ({ count }) => count);
 const shownJobs = ({ record }: Member): number => (record ? jobsOn(record) : 0);
 const runsService = ({ record }: Member): boolean => Object.values(record?.holds ?? {}).some(({ service }) => service);
 
@@ -112,15 +113,17 @@ function useOf(member: Member, { launches, now }: SurveyInput, bootMs: number | 
 }
 
 /**
- * Workers of older releases report no slots, and nor do programs that hold through the agent. Such an instance has at
- * least as many as it has been seen to use, and while jobs wait it uses them all.
+ * Workers of older releases report no slots, and a program that holds through the agent need not. Such an instance has at
+ * least as many as it has been seen to use, and while jobs wait it uses them all. If none of them runs a job, their
+ * programs may only be starting, so they count like the instances that do report.
  */
 function assumeSlots(working: readonly Member[], jobsOf: JobCounter, waiting: number, before = 1): number {
   const used = working.reduce(
     (most, one) => (reportsOf(one).length > 0 ? most : Math.max(most, Math.ceil(jobsOf(one)))),
     0,
   );
-  return waiting > 0 && used > 0 ? used : Math.max(before, used);
+  if (used === 0) return median(working, (one) => reportedSlots(one) || undefined) ?? before;
+  return waiting > 0 ? used : Math.max(before, used);
 }
 
 /** A rough length of the instance's jobs. Those that have finished say too little if a longer one is running. */
@@ -151,7 +154,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
 
   const jobsOf = jobCounter(working, depth);
   const assumedSlots = assumeSlots(working, jobsOf, depth.waiting, memory.survey?.assumedSlots);
-  const slots = sum(working, (member) => sum(reportsOf(member), ({ count }) => count) || assumedSlots);
+  const slots = sum(working, (member) => reportedSlots(member) || assumedSlots);
   const boots = working
     .flatMap(reportsOf)
     .flatMap(({ bootMs = LONGEST_BOOT_MS }) => (bootMs < LONGEST_BOOT_MS ? bootMs : []));

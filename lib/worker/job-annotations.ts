@@ -39,12 +39,13 @@ export class JobAnnotations implements WriteContributor {
   }
 
   #withSlots(record: InstanceRecord): InstanceRecord {
-    const { holdId, slots, draining } = this.#options;
+    const { holdId, draining } = this.#options;
     const { instance, stats } = this.#state;
+    this.#wasWarm ||= instance.departing;
+    const slots = this.#options.slots?.();
     if (slots === undefined) return record;
     // A cordon is in the record, and the scaler may lift it.
-    const isOpen = !draining.aborted && (instance.notice?.why ?? 'cordoned') === 'cordoned';
-    this.#wasWarm ||= instance.departing;
+    const isOpen = slots > 0 && !draining.aborted && (instance.notice?.why ?? 'cordoned') === 'cordoned';
     // An instance that ran on in a warm pool is back at once, however long ago it was launched.
     if (isOpen) this.#bootMs ??= this.#wasWarm ? 0 : Math.max(0, record.heartbeatAt - record.launchedAt);
     const counts = { count: isOpen ? slots : 0, ...stats.startCounts, continued: stats.continuedJobs || undefined };

@@ -46,8 +46,8 @@ export interface HoldOptions extends Pick<Stop, 'draining'>, Partial<Pick<Stop, 
   readonly holdId: string;
   /** Where this process gets its work: for a worker, the `sourceOf` its queues. */
   readonly source: string;
-  /** How many jobs this process runs at once, if it takes them from a queue. */
-  readonly slots?: number;
+  /** How many jobs this process or its clients can run at once, as far as that is known. */
+  slots?(): number | undefined;
 }
 
 export interface WorkOptions extends Stop, Pick<HoldOptions, 'identity' | 'holdId'> {
@@ -115,7 +115,7 @@ export async function work(services: WorkerServices, settings: WorkerSettings, o
     queues.push({ name, queue, facts });
   }
 
-  const holding = { ...options, source: sourceOf(names), slots: settings.concurrency };
+  const holding = { ...options, source: sourceOf(names), slots: () => settings.concurrency };
   await withHoldKeeper(services, settings, holding, async (state) => {
     const slots = new Slots(settings.concurrency, state.keeper.changes);
     const parts = { ...state, slots, draining, shared: names.length > 1, handle: options.handlerFor(state) };

@@ -155,6 +155,21 @@ describe.concurrent('work from anywhere', () => {
     await s.claim();
     expect([await user.closed, user.out]).toEqual([0, ['42 SyntaxError', 'true claimed', 'false']]);
   });
+
+  test('createFence reports the slots that it is given, with the jobs that it has begun', async (context) => {
+    const s = await setUp(context);
+    const program = `import { createFence } from 'idlefence/worker';
+      await createFence({ slots: 0 }).catch((error) => console.log(error.message));
+      const fence = await createFence({ slots: 4 });
+      await fence.hold(() => new Promise(() => setInterval(() => {}, 1000)));`;
+    const user = s.node(['--input-type=module', '--eval', program]);
+    const report = async () => Object.values((await s.record('i-1'))?.slots ?? {})[0];
+    await eventually(async () => (await report())?.started.includes(1));
+    expect([(await report()).count, user.out]).toEqual([
+      4,
+      ['The setting slots must be a whole number from 1 to 1000, but is "0".'],
+    ]);
+  });
 });
 
 describe.concurrent('a program under a hold', () => {

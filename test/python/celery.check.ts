@@ -13,6 +13,19 @@ const BOTH_ACKS = [
 ];
 
 describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
+  /** On SQS, a worker whose processes are all busy with long tasks fetches nothing. */
+  const prefetches = broker === 'Redis';
+
+  /** Has a worker with one process run a long task while another waits in it. */
+  async function runOneAndKeepOne(s) {
+    if (!prefetches) await s.send('quick', 'scheduled', { countdown: 3600 }).then(() => s.untilQueueHas(0, 1));
+    await s.send('long', 'film');
+    const started = await s.happened('start');
+    if (prefetches) await s.send('quick', 'prefetched');
+    await s.untilQueueHas(0, 2);
+    return started;
+  }
+
   test('has its idle instance scaled in, and its busy one kept until the task ends', async (context) => {
     const s = await setUp(context, broker);
     await s.agent();
@@ -57,24 +70,26 @@ describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
   test('hands back all that waits at a cordon, and fills its free slots once that is lifted', async (context) => {
     const s = await setUp(context, broker);
     await s.agent();
-    const worker = s.celery();
+    const worker = s.celery({}, `--concurrency=${prefetches ? 2 : 3}`);
+    const waiting = prefetches ? 3 : 2;
     await s.send('limited', 'first');
     await s.happened('end');
     for (const name of ['a', 'b']) await s.send('long', name);
     await s.happened('start', 3);
-    await s.send('quick', 'prefetched');
+    if (prefetches) await s.send('quick', 'prefetched');
     await s.send('quick', 'scheduled', { countdown: 3600 });
     await s.send('limited', 'second');
-    await s.untilQueueHas(0, 3);
+    await s.untilQueueHas(0, waiting);
     for (const round of [1, 2]) {
       await s.drain({ since: Date.now() });
       await worker.said(/Taking no new tasks: the instance is cordoned/, round);
-      await s.untilQueueHas(3);
+      await s.untilQueueHas(waiting);
       await s.drain(undefined);
-      await s.untilQueueHas(0, 3);
+      await s.untilQueueHas(0, waiting);
     }
     expect([s.seen('start'), await s.holds()]).toMatchObject([['a@i-1', 'b@i-1', 'first@i-1'], { length: 2 }]);
     s.go();
+    if (!prefetches) await s.send('quick', 'prefetched');
     await s.happened('end', 4);
     await s.released();
     expect(s.seen('start')).toEqual(['a@i-1', 'b@i-1', 'first@i-1', 'prefetched@i-1']);
@@ -144,10 +159,7 @@ describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
     const s = await setUp(context, broker, LATE);
     await s.agent();
     const worker = s.celery({}, '--concurrency=1');
-    await s.send('long', 'film');
-    await s.happened('start');
-    await s.send('quick', 'prefetched');
-    await s.untilQueueHas(0, 2);
+    await runOneAndKeepOne(s);
     worker.child.kill('SIGTERM');
     await s.untilQueueHas(1, 1);
     expect(await s.holds()).toHaveLength(1);
@@ -187,10 +199,7 @@ describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
     const s = await setUp(context, broker, LATE);
     await s.agent();
     const worker = s.celery({}, '--concurrency=1');
-    await s.send('long', 'film');
-    const { pid } = await s.happened('start');
-    await s.send('quick', 'prefetched');
-    await s.untilQueueHas(0, 2);
+    const { pid } = await runOneAndKeepOne(s);
     worker.child.kill('SIGKILL');
     await s.released();
     expect([alive(pid), await s.messages()]).toEqual([false, { visible: 0, hidden: 2, dead: 0 }]);

@@ -32,6 +32,25 @@ with hold("é" * 79 + "🎬"):
     expect([await client.closed, client.out[1], await s.holds()]).toEqual([3, 'cordoned cordoned', []]);
   });
 
+  test('reports its slots and the jobs that it begins, across a restart of the agent', async (context) => {
+    const s = await setUp(context);
+    const first = await s.agent();
+    const client = python(s, 'with slots(3):\n    with hold(): print("held")\n    input()\nslots(0).__enter__()');
+    const reports = async () => Object.values((await s.record('i-1')).slots ?? {});
+    const counts = async () => String((await reports()).map(({ count }) => count));
+    await eventually(async () => (await reports())[0]?.started.includes(1));
+    expect(await counts()).toBe('3');
+    first.child.kill();
+    await first.closed;
+    expect(await counts()).toBe('0');
+    await s.agent();
+    await eventually(async () => (await counts()).includes('3'));
+    client.child.stdin.end('\n');
+    await client.closed;
+    await eventually(async () => !(await counts()).includes('3'));
+    expect(client.err.at(-1)).toBe('ValueError: count must be a whole number from 1 to 1000, but is 0.');
+  });
+
   test('is refused on a cordoned instance, unless the work was accepted, and can wait for it to open', async (context) => {
     const s = await setUp(context);
     await s.agent();

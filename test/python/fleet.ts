@@ -75,9 +75,9 @@ export function useCeleryFleet() {
         await sender.printed(new RegExp(`^sent ${name}$`));
       },
       /** Starts a second instance, and waits until it takes tasks. */
-      async second() {
-        const { env } = await s.addInstance('i-2');
-        const own = { ...env, IDLEFENCE_SOCKET: join(s.DIR, 'second.sock'), ON: 'i-2' };
+      async second(id = 'i-2') {
+        const { env } = await s.addInstance(id);
+        const own = { ...env, IDLEFENCE_SOCKET: join(s.DIR, 'second.sock'), ON: id };
         s.node([CLI, 'agent'], own);
         await celery(own).said(/Taking tasks/);
       },

@@ -148,6 +148,14 @@ describe('the slots that count', () => {
     await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
   });
 
+  test('an instance whose program has yet to report its slots counts like those that have', async () => {
+    const s = await scaled({ slots: 4, group: { minSize: 2 } });
+    await s.advance(10 * MINUTE);
+    s.omitFromRecords('slots');
+    await s.advance(3 * MINUTE);
+    expect(s.sizing().readySlots).toBe(8);
+  });
+
   test('no mean length is shown for workers that neither count nor time their jobs', async () => {
     const s = await scaled();
     s.omitFromRecords('slots', 'usualJobMs');

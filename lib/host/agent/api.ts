@@ -10,6 +10,7 @@ import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
 import { parseReport } from '../../worker/report.ts';
 import { isRunning, nameOf, readStatus } from '../process/proc.ts';
 import type { ClientJobs } from './client-jobs.ts';
+import type { ClientSlots } from './client-slots.ts';
 import {
   COMMAND_PARAMETER,
   type GrantedHold,
@@ -27,8 +28,9 @@ type HttpReply = readonly [status: number, body: object];
 export const AGENT_SOURCE = 'agent';
 const LARGEST_BODY = 4096;
 const HOLD_PATH = /^\/holds\/([\w.-]{1,64})(\/report)?$/;
+const SLOTS_PATH = /^\/slots\/([\w.-]{1,64})$/;
 const USAGE =
-  'Use GET /state, PUT or DELETE /holds/ID, or POST /holds/ID/report. An ID has up to 64 letters, digits and . _ -';
+  'Use GET /state, PUT or DELETE /holds/ID, POST /holds/ID/report, or PUT /slots/ID. An ID has up to 64 letters, digits and . _ -';
 
 const json = v.pipe(v.string(), v.parseJson());
 const holdRequest = v.pipe(
@@ -42,6 +44,10 @@ const holdRequest = v.pipe(
     name: v.optional(v.pipe(v.string(), v.maxLength(80))),
     despiteCordon: v.optional(v.boolean()),
   }),
+);
+const slotsRequest = v.pipe(
+  json,
+  v.strictObject({ count: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(1000)) }),
 );
 
 async function readBody<Body>(request: IncomingMessage, schema: v.GenericSchema<string, Body>): Promise<Body> {
@@ -65,6 +71,7 @@ export function agentApi(
   keeper: TableHoldKeeper,
   clientHolds: ClientHolds,
   clientJobs: ClientJobs,
+  clientSlots: ClientSlots,
   { clock, host, log, cleanUp }: RecoveryServices,
 ): RequestListener {
   const { boot, pidNamespace: ownNamespace, uid: ownUser } = host.describe();
@@ -121,6 +128,11 @@ export function agentApi(
     return [(await clientHolds.release(id)) ? 200 : 202, { id }];
   }
 
+  function setSlots(id: string, { count }: { readonly count: number }): HttpReply {
+    if (clientSlots.set(id, count)) void keeper.writeNow();
+    return [200, { id }];
+  }
+
   /** With `after`, waits until the state is another, or for a minute. */
   async function state(after: string | null, response: ServerResponse): Promise<HttpReply> {
     if (after === toAgentState(keeper.notice).state) {
@@ -140,6 +152,8 @@ export function agentApi(
   async function route(request: IncomingMessage, response: ServerResponse): Promise<HttpReply> {
     const { pathname, searchParams } = new URL(request.url ?? '', 'http://agent');
     const [, id, isReport] = HOLD_PATH.exec(pathname) ?? [];
+    const [, slotsId] = SLOTS_PATH.exec(pathname) ?? [];
+    if (request.method === 'PUT' && slotsId) return setSlots(slotsId, await readBody(request, slotsRequest));
     if (request.method === 'GET' && pathname === '/state') return state(searchParams.get('after'), response);
     if (request.method === 'POST' && id && isReport) return report(id, await readBody(request, json));
     if (request.method === 'PUT' && id && !isReport)

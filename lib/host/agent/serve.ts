@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { setImmediate } from 'node:timers/promises';
+import { systemRuntime } from '../../aws/runtime.ts';
 import type { FenceSettings } from '../../core/settings.ts';
 import { ClientHolds } from '../../fence/client-holds.ts';
 import type { HoldKeeper } from '../../fence/hold-keeper.ts';
@@ -8,6 +9,7 @@ import type { Stop } from '../../worker/work.ts';
 import { type ProcessOptions, runRealFence } from '../wiring.ts';
 import { AGENT_SOURCE, agentApi } from './api.ts';
 import { ClientJobs } from './client-jobs.ts';
+import { ClientSlots } from './client-slots.ts';
 import { listenPrivately } from './socket.ts';
 
 type AgentProcess = ProcessOptions<FenceSettings> & Stop;
@@ -18,14 +20,15 @@ export function runAgent(
   socket: { readonly path: string; readonly group?: string },
 ): Promise<void> {
   const { log, draining } = agent;
-  return runRealFence(agent, AGENT_SOURCE, async (state, services) => {
+  const clientSlots = new ClientSlots(systemRuntime.clock);
+  return runRealFence({ ...agent, slots: () => clientSlots.total }, AGENT_SOURCE, async (state, services) => {
     const keeper = state.keeper as TableHoldKeeper;
     const clientHolds = new ClientHolds(keeper, services);
     const clientJobs = new ClientJobs(state.stats, services.clock);
     keeper.clientJobs = clientJobs;
     // This write takes over the holds of an earlier agent's clients.
     await keeper.writeNow();
-    const api = agentApi(keeper, clientHolds, clientJobs, services);
+    const api = agentApi(keeper, clientHolds, clientJobs, clientSlots, services);
     const server = await listenPrivately(socket.path, socket.group, api, log);
     log({ level: 'info', event: 'started', message: `Serving holds at ${socket.path}.` });
     if (!draining.aborted) await once(draining, 'abort');

@@ -2,6 +2,7 @@
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { systemRuntime } from '../../aws/runtime.ts';
 import { SettingError } from '../../core/errors.ts';
+import { FENCE_SOURCE } from '../../core/names.ts';
 import type { Notice } from '../../core/notice.ts';
 import type { Job } from '../../core/ports.ts';
 import type { FenceSettings } from '../../core/settings.ts';
@@ -89,7 +90,8 @@ async function serveHolds(state: WorkerState): Promise<void> {
 const { clock } = systemRuntime;
 const pipes = new JobPipes(standardStreams(clock), clock);
 const options: ProcessOptions<FenceSettings> = {
-  ...data,
+  settings: data.settings,
+  holdId: data.holdId,
   pipes,
   log: (entry) => post({ kind: 'log', entry }),
   draining: draining.signal,
@@ -98,7 +100,7 @@ const options: ProcessOptions<FenceSettings> = {
 const life =
   data.kind === 'worker'
     ? runRealWorker({ ...options, settings: data.settings, jobs, aborting: aborting.signal })
-    : runRealFence(options, 'fence', serveHolds);
+    : runRealFence({ ...options, slots: () => data.slots }, FENCE_SOURCE, serveHolds);
 life
   .finally(() => pipes.close())
   .then(

@@ -8,7 +8,7 @@ import type { Report } from '../../worker/report.ts';
 
 export type ThreadRole =
   | { readonly kind: 'worker'; readonly settings: WorkerSettings }
-  | { readonly kind: 'fence'; readonly settings: FenceSettings };
+  | { readonly kind: 'fence'; readonly settings: FenceSettings; readonly slots?: number };
 
 export type ThreadData = ThreadRole & { readonly holdId: string; readonly hasOnTerminate: boolean };
 

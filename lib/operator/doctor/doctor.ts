@@ -3,7 +3,7 @@
 import type { AlarmFacts, Functions, TableFacts } from '../../core/deployment.ts';
 import { messageOf, ServiceError } from '../../core/errors.ts';
 import { findPolicyFunction, type Group } from '../../core/group.ts';
-import { queuesIn } from '../../core/names.ts';
+import { FENCE_SOURCE, queuesIn } from '../../core/names.ts';
 import type { Queue, QueueFacts } from '../../core/ports.ts';
 import { describeSetting } from '../../core/settings.ts';
 import { UNKNOWN_GRACE_MS } from '../../core/timing.ts';
@@ -129,9 +129,11 @@ export async function examine(group: Group, given: Expected, examiner: Examiner)
   const noFunction =
     'Deploy it again, or give the group the alias that exists: idlefence attach --replace --alias-arn ALIAS_ARN';
   const withoutFunction = 'there is no function; --alias-arn names one that is not attached yet';
-  // Only a worker of a queue reports slots. The sources of other holds are no queues.
+  // Only a worker of a queue and `createFence` report slots beside a hold. The sources of other holds are no queues.
   const served = records.flatMap(({ holds, slots = {} }) =>
-    Object.entries(holds).flatMap(([holdId, { source }]) => (holdId in slots ? queuesIn(source) : [])),
+    Object.entries(holds).flatMap(([holdId, { source }]) =>
+      holdId in slots && source !== FENCE_SOURCE ? queuesIn(source) : [],
+    ),
   );
   const unchecked = [...new Set(served)].filter((name) => !queues.has(name));
 

@@ -12,6 +12,7 @@ import { withClaim } from '../../../lib/fence/transitions.ts';
 import { agentApi } from '../../../lib/host/agent/api.ts';
 import { AgentClient } from '../../../lib/host/agent/client.ts';
 import { ClientJobs } from '../../../lib/host/agent/client-jobs.ts';
+import { ClientSlots, SLOTS_LAST_MS } from '../../../lib/host/agent/client-slots.ts';
 import { HeldCommand } from '../../../lib/host/agent/hold-command.ts';
 import { acquireHold } from '../../../lib/host/agent/hook-holds.ts';
 import { LONGEST_WAIT_MS } from '../../../lib/host/agent/protocol.ts';
@@ -45,17 +46,21 @@ async function startAgent({ uid = USER, targetState = 'InService' } = {}) {
     return () => cancel(waits.delete(wait));
   }
   const socket = join(scratchFolder(), 'agent.sock');
+  const slots = new ClientSlots(w.clock);
   const server = await listenPrivately(
     socket,
     undefined,
-    agentApi(keeper, new ClientHolds(keeper, services), keeper.clientJobs, { ...services, clock: { after } }),
+    agentApi(keeper, new ClientHolds(keeper, services), keeper.clientJobs, slots, {
+      ...services,
+      clock: { after },
+    }),
   );
   onTestFinished(() => void server.close().closeAllConnections());
   async function send(method, path, body) {
     const [response] = await once(request({ socketPath: socket, method, path }).end(body), 'response');
     return [response.statusCode, (await json(response)).error];
   }
-  return { w, send, server, socket, waits, client: new AgentClient(socket) };
+  return { w, send, server, socket, waits, slots, client: new AgentClient(socket) };
 }
 
 test('a client that watches the state leaves no timer when the agent hangs up', async () => {
@@ -106,6 +111,35 @@ test.each([
     ['guest-a', undefined],
   ]);
 });
+
+test("clients' slots are unknown at first, then add up, and lapse unless they are repeated", async () => {
+  const { w, send, slots } = await startAgent();
+  const totals = [slots.total];
+  for (const [id, count] of [
+    ['a', 4],
+    ['b', 2],
+    ['a', 3],
+  ]) {
+    expect(await send('PUT', `/slots/${id}`, JSON.stringify({ count }))).toEqual([200, undefined]);
+    totals.push(slots.total);
+    await w.advance(SLOTS_LAST_MS / 3);
+  }
+  await w.advance(SLOTS_LAST_MS / 3);
+  totals.push(slots.total);
+  await w.advance(SLOTS_LAST_MS / 3);
+  expect([...totals, slots.total]).toEqual([undefined, 4, 6, 5, 3, 0]);
+});
+
+test.each(['{"count":-1}', '{"count":1.5}', '{"count":"4"}', '{"count":1001}', '{}'])(
+  'the slots %s are refused',
+  async (body) => {
+    const { send, slots } = await startAgent();
+    expect([await send('PUT', '/slots/a', body), slots.total]).toEqual([
+      [400, expect.stringMatching(/^count: /)],
+      undefined,
+    ]);
+  },
+);
 
 test('acquire keeps no hold for a process that the agent cannot see', async () => {
   const { w, socket } = await startAgent({ uid: USER + 1 });

@@ -207,6 +207,16 @@ test('an instance that is booting is a warning for ten minutes, and a fault once
   expect(await found()).toEqual(['fault silent', 'warning booting']);
 });
 
+test.each([
+  ['bulk', ['give --queue-url to check bulk']],
+  ['fence', []],
+])('a hold with slots and the source %s leaves these queues unchecked: %j', async (source, subjects) => {
+  const s = await setUp();
+  const slots = { count: 1, started: [], minute: 0, silentAt: Number.MAX_SAFE_INTEGER };
+  await s.edit(s.ids[1], () => ({ holds: { h: holdOf({ source }) }, slots: { h: slots } }));
+  expect(JSON.stringify(await s.report()).match(/give --queue-url[^"]*/g) ?? []).toEqual(subjects);
+});
+
 test("a group's name stays one word in a command to paste", async () => {
   const s = await setUp();
   Object.assign(s.changes, { name: 'a b; $(c)', suspendedProcesses: ['Launch'] });

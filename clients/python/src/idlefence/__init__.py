@@ -5,5 +5,16 @@ The agent's socket is at `$IDLEFENCE_SOCKET`, or else /run/idlefence/agent.sock.
 
 from ._holds import Hold, HoldRefused, hold
 from ._notices import Notice, drain_notice, on_drain, wait_for_drain, wait_until_open
+from ._slots import slots
 
-__all__ = ["Hold", "HoldRefused", "Notice", "drain_notice", "hold", "on_drain", "wait_for_drain", "wait_until_open"]
+__all__ = [
+    "Hold",
+    "HoldRefused",
+    "Notice",
+    "drain_notice",
+    "hold",
+    "on_drain",
+    "slots",
+    "wait_for_drain",
+    "wait_until_open",
+]

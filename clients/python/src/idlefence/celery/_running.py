@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import signal
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,7 @@ class RunningTask:
         self, request: Any, reruns: int, hand_back: Callable[[dict[str, int]], bool], on_end: Callable[[], object]
     ) -> None:
         self._hold = OwnHold(request.name)
+        self.started_at = time.monotonic()
         self._request = request
         self._reruns = reruns
         self._hand_back = hand_back

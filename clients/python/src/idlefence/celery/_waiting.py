@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from celery.worker import state
@@ -14,14 +16,15 @@ class WaitingTasks:
     def __init__(self, consumer: Any) -> None:
         self.due: deque[Any] = deque()
         self._consumer = consumer
-        #: All of them, in the order of arrival.
-        self._requests: dict[Any, None] = {}
+        #: All of them, in the order of arrival. Each has the time since when it is due, until it is found overdue.
+        self._requests: dict[Any, float | None] = {}
 
     def add(self, request: Any) -> None:
         self._requests[request] = None
 
     def make_due(self, request: Any) -> None:
         if request in self._requests:
+            self._requests[request] = time.monotonic()
             self.due.append(request)
         else:
             # It is from a connection that has been lost, so the broker delivers it again.
@@ -30,16 +33,36 @@ class WaitingTasks:
     def remove_first_due(self) -> None:
         del self._requests[self.due.popleft()]
 
+    def offer_overdue(self, seconds: float, take: Callable[[Any], bool]) -> None:
+        """Offers each task to `take` once, when it has been due for this long, and removes those that are taken."""
+        due_by = time.monotonic() - seconds
+        overdue = [one for one in self.due if (self._requests[one] or due_by) < due_by]
+        self._requests.update(dict.fromkeys(overdue))
+        self._remove(filter(take, self._returnable(overdue)))
+
     def take_returnable(self) -> list[Any]:
-        """Removes the tasks that another worker could run, from wherever they wait, and returns them."""
-        if not self._requests:
+        """Removes the tasks that another worker could run, and returns them."""
+        taken = self._returnable(list(self._requests))
+        self._remove(taken)
+        return taken
+
+    def forget(self) -> None:
+        self.due.clear()
+        self._requests.clear()
+
+    def _returnable(self, requests: list[Any]) -> list[Any]:
+        if not requests:
             return []
         # Every worker has its own copy of a broadcast, and sending one back would give them all another.
         exchanges = (queue.exchange for queue in self._consumer.app.amqp.queues.values())
         broadcasts = {exchange.name for exchange in exchanges if exchange and exchange.type == "fanout"}
-        taken = {one: None for one in self._requests if one.delivery_info["exchange"] not in broadcasts}
+        return [one for one in requests if one.delivery_info["exchange"] not in broadcasts]
+
+    def _remove(self, requests: Iterable[Any]) -> None:
+        """Removes tasks from wherever they wait."""
+        taken = set(requests)
         if not taken:
-            return []
+            return
         for scheduled in self._consumer.timer.queue:
             entry = scheduled.entry
             first = entry.args[0] if entry.args else None
@@ -53,8 +76,3 @@ class WaitingTasks:
         for request in taken:
             del self._requests[request]
             state.task_ready(request)
-        return list(taken)
-
-    def forget(self) -> None:
-        self.due.clear()
-        self._requests.clear()

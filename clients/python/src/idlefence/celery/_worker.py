@@ -19,6 +19,7 @@ from celery.worker import state
 from .._agent import log
 from .._holds import HoldRefused
 from .._notices import Notice, Watch
+from .._slots import OwnSlots
 from ._broker import Broker
 from ._running import RunningTask
 from ._waiting import WaitingTasks
@@ -26,6 +27,10 @@ from ._waiting import WaitingTasks
 TICK_SECONDS = 0.1
 #: No task is fetched for this long after a refused hold, by when the watch has heard any notice behind it.
 REFUSED_SECONDS = 2.0
+#: For each task that has both begun and ended within this time, one more is fetched before a process is free for it.
+SHORT_SECONDS = 1.0
+#: On SQS, a task that has waited for a process for this long goes back to its queue.
+OVERDUE_SECONDS = 5.0
 REASONS = {
     "unavailable": "the agent or DynamoDB is unavailable",
     "spot-interruption": "EC2 is about to take the Spot instance",
@@ -59,6 +64,8 @@ class FencedWorker:
         self._reruns = reruns
         self._waiting = WaitingTasks(consumer)
         self._running: dict[Any, RunningTask] = {}
+        #: When the tasks that have lately ended were started.
+        self._lately_started: list[float] = []
         self._notice: Notice | None = Notice("unavailable")
         self._deadline: datetime | None = None
         self._refused_until = 0.0
@@ -66,14 +73,16 @@ class FencedWorker:
         self._last_reason: str | None = None
         self._broker: Broker
         self._watch: Watch | None = None
+        self._slots: OwnSlots | None = None
         self._ticks: Any = None
         self._send_to_pool, consumer.on_task_request = consumer.on_task_request, self._on_due
         self._celery_loop, consumer.loop = consumer.loop, self._loop
         signals.task_received.connect(self._on_received, weak=False)
 
     def connected(self) -> None:
-        self._broker = Broker(self._consumer)
+        self._broker = Broker(self._consumer, self._room)
         self._watch = self._watch or Watch(self._hear)
+        self._slots = self._slots or OwnSlots(self._most_processes)
         self._ticks = self._consumer.timer.call_repeatedly(TICK_SECONDS, self._tick)
 
     def disconnected(self) -> None:
@@ -85,6 +94,8 @@ class FencedWorker:
         """Called once the pool has stopped."""
         if self._watch:
             self._watch.close()
+        if self._slots:
+            self._slots.close()
         while self._running:
             _, task = self._running.popitem()
             task.return_if_unfinished()
@@ -136,9 +147,20 @@ class FencedWorker:
             return REASONS.get(notice.why, f"the instance is {notice.why}")
         return "a hold was refused" if time.monotonic() < self._refused_until else None
 
+    @property
+    def _most_processes(self) -> int:
+        """With `--autoscale`, the pool grows only once tasks have been fetched for it."""
+        return int(self._consumer.controller.max_concurrency or self._consumer.pool.num_processes)
+
+    def _room(self) -> int:
+        """How many more tasks are likely to find a process within a moment."""
+        return self._most_processes + len(self._lately_started) - len(self._running) - len(self._waiting.due)
+
     def _tick(self) -> None:
         if _is_cold_shutdown():
             return
+        if self._slots:
+            self._slots.set(0 if self._stopping else self._most_processes)
         reason = self._closed_because
         if reason and reason != self._last_reason:
             log.warning("Taking no new tasks: %s.", reason)
@@ -159,6 +181,19 @@ class FencedWorker:
             elif self._deadline and datetime.now(timezone.utc) >= self._deadline:
                 task.interrupt(self._consumer.pool)
         self._start_due()
+        self._waiting.offer_overdue(OVERDUE_SECONDS, self._pass_on)
+        self._fetch_if_room()
+
+    def _fetch_if_room(self) -> None:
+        since = time.monotonic() - SHORT_SECONDS
+        self._lately_started = [started_at for started_at in self._lately_started if started_at > since]
+        self._broker.fetch_if_room()
+
+    def _pass_on(self, request: Any) -> bool:
+        if request.acknowledged or request.revoked() or not self._broker.pass_on(request):
+            return False
+        log.info("Handed %s back to the broker, since no process is free for it.", request.humaninfo())
+        return True
 
     def _start_due(self) -> None:
         while self._waiting.due and len(self._running) < self._consumer.pool.num_processes and not self._closed_because:
@@ -193,3 +228,5 @@ class FencedWorker:
             self._start_due()
         finally:
             task.release()
+        self._lately_started.append(task.started_at)
+        self._fetch_if_room()
