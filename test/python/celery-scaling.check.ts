@@ -103,3 +103,73 @@ describe.concurrent('Celery on SQS', () => {
     await s.happened('end', 3);
   });
 });
+
+describe.concurrent('a task that Celery hands back to SQS before its ETA', () => {
+  const [MINUTES, HOURS] = [60, 3600];
+  /** Matches a time that has been counted down from `seconds` since the test began. */
+  const about = (seconds) => expect.toSatisfy((left) => left <= seconds && left > seconds - 2 * MINUTES);
+  const requests = (s, name) => s.proxies.sqs.seen.flatMap(({ action, input }) => (action === name ? input : []));
+  const copies = (s) => requests(s, 'SendMessage').slice(1);
+
+  /** Has a worker fetch the task and stop, as it does when its instance is scaled in. */
+  async function fetchAndStop(s) {
+    const worker = s.celery();
+    await worker.said(/Task .* received/);
+    worker.child.kill('SIGTERM');
+    expect(await worker.closed).toBe(0);
+  }
+  async function handBack(s, countdown) {
+    await s.agent();
+    await s.send('quick', 'later', { countdown });
+    await fetchAndStop(s);
+  }
+  /** Goes on as if the first copy's delay had passed. */
+  async function handBackAgain(s) {
+    await s.sqs.purgeQueue({ QueueUrl: s.queueUrl });
+    await s.sqs.sendMessage({ QueueUrl: s.queueUrl, MessageBody: copies(s)[0].MessageBody });
+    await fetchAndStop(s);
+  }
+  const outcome = async (s) => ({
+    delays: copies(s).map(({ DelaySeconds }) => DelaySeconds),
+    hidings: requests(s, 'ChangeMessageVisibility').map(({ VisibilityTimeout }) => VisibilityTimeout),
+    ...(await s.messages()),
+  });
+  const OUT_OF_SIGHT = { visible: 0, hidden: 1, dead: 0 };
+
+  test('is delayed until then, and does not wake an empty group', async (context) => {
+    const s = await setUp(context, 'SQS');
+    const { group, invoke } = await startScaler(s, { maxSize: 10 });
+    await handBack(s, 10 * MINUTES);
+    await invoke({}, 0);
+    expect(await outcome(s)).toEqual({ delays: [about(10 * MINUTES)], hidings: [], ...OUT_OF_SIGHT });
+    expect(group.desiredCapacity).toBe(0);
+  });
+
+  test.for([
+    ['until an ETA in 4 hours', 4, 4],
+    ['for as long as SQS allows, if the ETA is in 2 days', 48, 11],
+  ])('is delayed once, and then hidden %s', async ([, dueIn, hiddenFor], context) => {
+    const s = await setUp(context, 'SQS', { maxReceives: 2 });
+    await handBack(s, dueIn * HOURS);
+    await handBackAgain(s);
+    expect(await outcome(s)).toEqual({ delays: [15 * MINUTES], hidings: [about(hiddenFor * HOURS)], ...OUT_OF_SIGHT });
+  });
+
+  test.for([
+    ['be dead-lettered', 1, 96],
+    ['expire', 2, 3],
+  ])('is delayed again where a hidden message would %s', async ([, maxReceives, keptHours], context) => {
+    const s = await setUp(context, 'SQS', { maxReceives });
+    const Attributes = { MessageRetentionPeriod: String(keptHours * HOURS) };
+    await s.sqs.setQueueAttributes({ QueueUrl: s.queueUrl, Attributes });
+    await handBack(s, 4 * HOURS);
+    await handBackAgain(s);
+    expect(await outcome(s)).toEqual({ delays: [15 * MINUTES, 15 * MINUTES], hidings: [], ...OUT_OF_SIGHT });
+  });
+
+  test('is hidden until then on a FIFO queue, where each return uses up a receive', async (context) => {
+    const s = await setUp(context, 'SQS', { fifo: true, maxReceives: 2 });
+    await handBack(s, 10 * MINUTES);
+    expect(await outcome(s)).toEqual({ delays: [], hidings: [about(10 * MINUTES)], ...OUT_OF_SIGHT });
+  });
+});

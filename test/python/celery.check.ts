@@ -18,6 +18,7 @@ describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
 
   /** Has a worker with one process run a long task while another waits in it. */
   async function runOneAndKeepOne(s) {
+    s.skipDelays();
     if (!prefetches) await s.send('quick', 'scheduled', { countdown: 3600 }).then(() => s.untilQueueHas(0, 1));
     await s.send('long', 'film');
     const started = await s.happened('start');
@@ -72,6 +73,7 @@ describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
     await s.agent();
     const worker = s.celery({}, `--concurrency=${prefetches ? 2 : 3}`);
     const waiting = prefetches ? 3 : 2;
+    s.skipDelays();
     await s.send('limited', 'first');
     await s.happened('end');
     for (const name of ['a', 'b']) await s.send('long', name);

@@ -74,6 +74,10 @@ export function useCeleryFleet() {
         sender.child.stdin.write(`${JSON.stringify([task, name, sendOptions])}\n`);
         await sender.printed(new RegExp(`^sent ${name}$`));
       },
+      /** Has SQS show each delayed message at once. */
+      skipDelays() {
+        s.proxies.sqs.on.SendMessage = (forward, input) => forward(Object.assign(input, { DelaySeconds: undefined }));
+      },
       /** Starts a second instance, and waits until it takes tasks. */
       async second(id = 'i-2') {
         const { env } = await s.addInstance(id);
