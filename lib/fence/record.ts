@@ -129,6 +129,8 @@ export type Failing = v.InferOutput<typeof failing>;
 const slots = object({
   /** How many jobs the worker runs at once. It is 0 while the worker is stopping, or its instance is not in service. */
   count: number,
+  /** A short code for its set of queues, or one for each set that the agent's clients serve. */
+  queueSets: v.optional(v.array(v.string())),
   /** How many jobs it began in the minute `minute` since the epoch, and in each of the few minutes before. */
   started: v.array(number),
   minute: number,
@@ -276,6 +278,7 @@ export type JobTimings = Stored<typeof jobTimings>;
 export type JobName = Stored<typeof jobName>;
 export type Pause = Stored<typeof pause>;
 export type Slots = Stored<typeof slots>;
+export type SlotCount = Pick<Slots, 'count' | 'queueSets'>;
 /** The entry which says that the instance may be terminated at any moment. */
 export type Claim = Stored<typeof claim>;
 /** A request to finish the running jobs and take no more. It bears on cost, never on safety. */

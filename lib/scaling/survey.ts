@@ -73,9 +73,15 @@ export const isScaleInCordon = ({ cause }: Cordon): boolean => cause === 'SCALE_
 
 const reportsOf = ({ record, readAt }: Member): Slots[] =>
   Object.values(record?.slots ?? {}).filter(({ silentAt }) => readAt < silentAt);
-const reportedSlots = (member: Member): number => sum(reportsOf(member), ({ count }) => count);
 const shownJobs = ({ record }: Member): number => (record ? jobsOn(record) : 0);
 const runsService = ({ record }: Member): boolean => Object.values(record?.holds ?? {}).some(({ service }) => service);
+
+/** It is 0 if the instance's workers serve different queues, since a free slot of one may be no use to the jobs that wait. */
+function reportedSlots(member: Member): number {
+  const reports = reportsOf(member);
+  const queueSets = new Set(reports.flatMap(({ queueSets = [] }) => queueSets));
+  return queueSets.size > 1 ? 0 : sum(reports, ({ count }) => count);
+}
 
 type JobCounter = (member: Member) => number;
 
@@ -113,13 +119,13 @@ function useOf(member: Member, { launches, now }: SurveyInput, bootMs: number | 
 }
 
 /**
- * Workers of older releases report no slots, and a program that holds through the agent need not. Such an instance has at
- * least as many as it has been seen to use, and while jobs wait it uses them all. If none of them runs a job, their
- * programs may only be starting, so they count like the instances that do report.
+ * Workers of older releases report no slots, and a program that holds through the agent need not. An instance without
+ * `reportedSlots` has at least as many as it has been seen to use, and while jobs wait it uses them all. If none of them
+ * runs a job, their programs may only be starting, so they count like the instances that do report.
  */
 function assumeSlots(working: readonly Member[], jobsOf: JobCounter, waiting: number, before = 1): number {
   const used = working.reduce(
-    (most, one) => (reportsOf(one).length > 0 ? most : Math.max(most, Math.ceil(jobsOf(one)))),
+    (most, one) => (reportedSlots(one) > 0 ? most : Math.max(most, Math.ceil(jobsOf(one)))),
     0,
   );
   if (used === 0) return median(working, (one) => reportedSlots(one) || undefined) ?? before;

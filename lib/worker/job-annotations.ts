@@ -45,10 +45,14 @@ export class JobAnnotations implements WriteContributor {
     const slots = this.#options.slots?.();
     if (slots === undefined) return record;
     // A cordon is in the record, and the scaler may lift it.
-    const isOpen = slots > 0 && !draining.aborted && (instance.notice?.why ?? 'cordoned') === 'cordoned';
+    const isOpen = slots.count > 0 && !draining.aborted && (instance.notice?.why ?? 'cordoned') === 'cordoned';
     // An instance that ran on in a warm pool is back at once, however long ago it was launched.
     if (isOpen) this.#bootMs ??= this.#wasWarm ? 0 : Math.max(0, record.heartbeatAt - record.launchedAt);
-    const counts = { count: isOpen ? slots : 0, ...stats.startCounts, continued: stats.continuedJobs || undefined };
+    const counts = {
+      ...(isOpen ? slots : { count: 0 }),
+      ...stats.startCounts,
+      continued: stats.continuedJobs || undefined,
+    };
     return withSlots(record, holdId, { ...counts, bootMs: this.#bootMs });
   }
 

@@ -1,10 +1,11 @@
 // A worker's life from start-up to exit, on the services that it is given.
+import { createHash } from 'node:crypto';
 import { queueNameIn, queuesIn, sourceOf } from '../core/names.ts';
 import type { Log, Metadata, Queue, QueueFacts } from '../core/ports.ts';
 import type { FenceSettings, WorkerSettings } from '../core/settings.ts';
 import { SECOND } from '../core/timing.ts';
 import type { HoldKeeper } from '../fence/hold-keeper.ts';
-import type { Identity } from '../fence/record.ts';
+import type { Identity, SlotCount } from '../fence/record.ts';
 import { TableHoldKeeper, type TableKeeperServices } from '../fence/table-hold-keeper.ts';
 import { InstanceWatch } from './instance-watch.ts';
 import { JobAnnotations } from './job-annotations.ts';
@@ -47,7 +48,7 @@ export interface HoldOptions extends Pick<Stop, 'draining'>, Partial<Pick<Stop, 
   /** Where this process gets its work: for a worker, the `sourceOf` its queues. */
   readonly source: string;
   /** How many jobs this process or its clients can run at once, as far as that is known. */
-  slots?(): number | undefined;
+  slots?(): SlotCount | undefined;
 }
 
 export interface WorkOptions extends Stop, Pick<HoldOptions, 'identity' | 'holdId'> {
@@ -115,7 +116,9 @@ export async function work(services: WorkerServices, settings: WorkerSettings, o
     queues.push({ name, queue, facts });
   }
 
-  const holding = { ...options, source: sourceOf(names), slots: () => settings.concurrency };
+  const queueSet = createHash('sha256').update(sourceOf(names.toSorted())).digest('hex').slice(0, 6);
+  const reported = { count: settings.concurrency, queueSets: [queueSet] };
+  const holding = { ...options, source: sourceOf(names), slots: () => reported };
   await withHoldKeeper(services, settings, holding, async (state) => {
     const slots = new Slots(settings.concurrency, state.keeper.changes);
     const parts = { ...state, slots, draining, shared: names.length > 1, handle: options.handlerFor(state) };

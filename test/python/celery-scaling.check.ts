@@ -60,6 +60,18 @@ describe.concurrent('Celery on SQS', () => {
     expect(await s.holds()).toHaveLength(3);
   });
 
+  test('does not have the slots of a worker for another queue counted as free', async (context) => {
+    const s = await setUp(context, 'SQS', { moreQueues: ['mail'] });
+    const { group, sizing, invoke } = await startScaler(s, { maxSize: 10 });
+    const [{ id }] = group.attach([{ zone: 'us-east-1a' }]);
+    await sendMany(s, 'long', 5);
+    s.celery(await s.second(id), '--queues=mail', '--concurrency=3');
+    await s.happened('start', 2);
+    await eventually(async () => (await slotsOf(s, id))?.count === 5);
+    await invoke({}, 0);
+    expect(await sizing()).toMatchObject({ waiting: 3, running: 2, readySlots: 2 });
+  });
+
   test('fetches ahead while its tasks are short', async (context) => {
     const s = await setUp(context, 'SQS');
     await sendMany(s, 'quick', 40);

@@ -7,12 +7,13 @@ import { PYTHON_SETTINGS, tool } from './python.ts';
 
 /** Each gives Celery's settings, and a count of the tasks that are ready, with a worker, or dead-lettered. */
 const BROKERS = {
-  async SQS(s) {
+  async SQS(s, moreQueues) {
     const { url } = s.proxies.sqs;
     await s.sqs.setQueueAttributes({ QueueUrl: s.queueUrl, Attributes: { VisibilityTimeout: '1800' } });
     // The emulator's own URLs have a host that does not resolve.
     const name = s.queueUrl.endsWith('.fifo') ? 'celery.fifo' : 'celery';
     const queues = { [name]: { url: url + new URL(s.queueUrl).pathname } };
+    for (const other of moreQueues) queues[other] = { url: url + new URL(await s.createQueue()).pathname };
     const options = { predefined_queues: queues, wait_time_seconds: 1, polling_interval: 0.1 };
     const settings = { broker_url: url.replace('http://', 'sqs://local:local@'), broker_transport_options: options };
     return { settings: { ...settings, task_default_queue: name }, messages: s.messages };
@@ -32,9 +33,9 @@ const BROKERS = {
 /** Call it at the top of a file. On SQS, a message that is received for a second time is dead-lettered. */
 export function useCeleryFleet() {
   const setUp = useInstance();
-  return async (context, brokerName, { settings = {}, ...options } = {}) => {
+  return async (context, brokerName, { settings = {}, moreQueues = [], ...options } = {}) => {
     const s = await setUp(context, { maxReceives: 1, ...options });
-    const broker = await BROKERS[brokerName](s);
+    const broker = await BROKERS[brokerName](s, moreQueues);
     const base = { ...PYTHON_SETTINGS, CELERY_SETTINGS: JSON.stringify({ ...broker.settings, ...settings }) };
     const sender = s.start(tool('celery', 'python'), ['-m', 'tasks'], base);
     const workers = [];
@@ -78,12 +79,13 @@ export function useCeleryFleet() {
       skipDelays() {
         s.proxies.sqs.on.SendMessage = (forward, input) => forward(Object.assign(input, { DelaySeconds: undefined }));
       },
-      /** Starts a second instance, and waits until it takes tasks. */
+      /** Starts a second instance, and waits until it takes tasks. Gives the environment of its programs. */
       async second(id = 'i-2') {
         const { env } = await s.addInstance(id);
         const own = { ...env, IDLEFENCE_SOCKET: join(s.DIR, 'second.sock'), ON: id };
         s.node([CLI, 'agent'], own);
         await celery(own).said(/Taking tasks/);
+        return own;
       },
     };
   };

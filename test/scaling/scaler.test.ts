@@ -6,7 +6,7 @@ import { sleep } from '../../lib/core/clock.ts';
 import { ServiceError } from '../../lib/core/errors.ts';
 import { groupItemKey } from '../../lib/core/names.ts';
 import { HOUR, MINUTE, SECOND } from '../../lib/core/timing.ts';
-import { withDrain } from '../../lib/fence/annotations.ts';
+import { withDrain, withSlots } from '../../lib/fence/annotations.ts';
 import { setPaused } from '../../lib/operator/pause.ts';
 import { TICK } from '../../lib/reconciler/events.ts';
 import { readReconcilerSettings } from '../../lib/reconciler/settings.ts';
@@ -146,6 +146,16 @@ describe('the slots that count', () => {
     expect(s.sizing()).toMatchObject({ running: 20, readySlots: 4 * s.desired(), drainingSlots: 0 });
     expect(s.launches()).toBeLessThanOrEqual(6);
     await s.until(() => s.group.instances.length === 0, 2 * HOUR, MINUTE);
+  });
+
+  test("the free slots of a worker for other queues do not stand in for the backlog's", async () => {
+    const s = await scaled({ slots: 2 });
+    const swap = s.store.swap.bind(s.store);
+    const mail = { count: 12, queueSets: ['mail'], started: [], minute: 0 };
+    s.store.swap = (next, expected) => swap(next.slots ? withSlots(next, 'mail', mail) : next, expected);
+    await s.fill(8, HOUR);
+    expect(s.sizing()).toMatchObject({ running: 8, readySlots: 2 * s.desired() });
+    expect(s.launches()).toBeLessThanOrEqual(5);
   });
 
   test('an instance whose program has yet to report its slots counts like those that have', async () => {

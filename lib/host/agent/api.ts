@@ -10,7 +10,7 @@ import type { TableHoldKeeper } from '../../fence/table-hold-keeper.ts';
 import { parseReport } from '../../worker/report.ts';
 import { isRunning, nameOf, readStatus } from '../process/proc.ts';
 import type { ClientJobs } from './client-jobs.ts';
-import type { ClientSlots } from './client-slots.ts';
+import type { ClientCount, ClientSlots } from './client-slots.ts';
 import {
   COMMAND_PARAMETER,
   type GrantedHold,
@@ -47,7 +47,10 @@ const holdRequest = v.pipe(
 );
 const slotsRequest = v.pipe(
   json,
-  v.strictObject({ count: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(1000)) }),
+  v.strictObject({
+    count: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(1000)),
+    queueSet: v.optional(v.pipe(v.string(), v.maxLength(16))),
+  }),
 );
 
 async function readBody<Body>(request: IncomingMessage, schema: v.GenericSchema<string, Body>): Promise<Body> {
@@ -128,8 +131,8 @@ export function agentApi(
     return [(await clientHolds.release(id)) ? 200 : 202, { id }];
   }
 
-  function setSlots(id: string, { count }: { readonly count: number }): HttpReply {
-    if (clientSlots.set(id, count)) void keeper.writeNow();
+  function setSlots(id: string, slots: ClientCount): HttpReply {
+    if (clientSlots.set(id, slots)) void keeper.writeNow();
     return [200, { id }];
   }
 

@@ -21,7 +21,7 @@ export function runAgent(
 ): Promise<void> {
   const { log, draining } = agent;
   const clientSlots = new ClientSlots(systemRuntime.clock);
-  return runRealFence({ ...agent, slots: () => clientSlots.total }, AGENT_SOURCE, async (state, services) => {
+  return runRealFence({ ...agent, slots: () => clientSlots.report }, AGENT_SOURCE, async (state, services) => {
     const keeper = state.keeper as TableHoldKeeper;
     const clientHolds = new ClientHolds(keeper, services);
     const clientJobs = new ClientJobs(state.stats, services.clock);

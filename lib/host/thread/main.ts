@@ -100,7 +100,11 @@ const options: ProcessOptions<FenceSettings> = {
 const life =
   data.kind === 'worker'
     ? runRealWorker({ ...options, settings: data.settings, jobs, aborting: aborting.signal })
-    : runRealFence({ ...options, slots: () => data.slots }, FENCE_SOURCE, serveHolds);
+    : runRealFence(
+        { ...options, slots: () => (data.slots ? { count: data.slots } : undefined) },
+        FENCE_SOURCE,
+        serveHolds,
+      );
 life
   .finally(() => pipes.close())
   .then(

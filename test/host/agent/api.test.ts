@@ -114,27 +114,35 @@ test.each([
 
 test("clients' slots are unknown at first, then add up, and lapse unless they are repeated", async () => {
   const { w, send, slots } = await startAgent();
-  const totals = [slots.total];
+  const totals = [slots.report];
   for (const [id, count] of [
     ['a', 4],
     ['b', 2],
     ['a', 3],
   ]) {
     expect(await send('PUT', `/slots/${id}`, JSON.stringify({ count }))).toEqual([200, undefined]);
-    totals.push(slots.total);
+    totals.push(slots.report.count);
     await w.advance(SLOTS_LAST_MS / 3);
   }
   await w.advance(SLOTS_LAST_MS / 3);
-  totals.push(slots.total);
+  totals.push(slots.report.count);
   await w.advance(SLOTS_LAST_MS / 3);
-  expect([...totals, slots.total]).toEqual([undefined, 4, 6, 5, 3, 0]);
+  expect([...totals, slots.report.count]).toEqual([undefined, 4, 6, 5, 3, 0]);
+});
+
+test('the report names each set of queues that some client has slots for', async () => {
+  const { send, slots } = await startAgent();
+  const clients = { a: [2, 'render'], b: [2, 'render'], c: [8, 'mail'], d: [0, 'stopping'], e: [1] };
+  for (const [id, [count, queueSet]] of Object.entries(clients))
+    await send('PUT', `/slots/${id}`, JSON.stringify({ count, queueSet }));
+  expect(slots.report).toEqual({ count: 13, queueSets: ['render', 'mail'] });
 });
 
 test.each(['{"count":-1}', '{"count":1.5}', '{"count":"4"}', '{"count":1001}', '{}'])(
   'the slots %s are refused',
   async (body) => {
     const { send, slots } = await startAgent();
-    expect([await send('PUT', '/slots/a', body), slots.total]).toEqual([
+    expect([await send('PUT', '/slots/a', body), slots.report]).toEqual([
       [400, expect.stringMatching(/^count: /)],
       undefined,
     ]);

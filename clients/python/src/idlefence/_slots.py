@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import threading
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 
 from ._agent import Call, NoAnswer, log
 
@@ -16,19 +17,24 @@ CLOSING_SECONDS = 1.0
 MOST_SLOTS = 1000
 
 
+def _report(count: int, queues: Iterable[str]) -> dict[str, object]:
+    names = ",".join(sorted(queues))
+    return {"count": count, "queueSet": f"{zlib.crc32(names.encode()):x}"} if names else {"count": count}
+
+
 class OwnSlots:
     """Keeps telling the agent the latest count, on a thread of its own."""
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self, count: int, queues: Iterable[str] = ()) -> None:
+        self._report = _report(count, queues)
         self._closed = False
         self._changed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="idlefence-slots", daemon=True)
         self._thread.start()
 
-    def set(self, count: int) -> None:
-        if count != self._count:
-            self._count = count
+    def set(self, count: int, queues: Iterable[str]) -> None:
+        if (report := _report(count, queues)) != self._report:
+            self._report = report
             self._changed.set()
 
     def close(self) -> None:
@@ -43,7 +49,7 @@ class OwnSlots:
             self._changed.clear()
             closed = self._closed
             with contextlib.suppress(NoAnswer):
-                status, reply = Call().send("PUT", target, {"count": 0 if closed else self._count})
+                status, reply = Call().send("PUT", target, {"count": 0} if closed else self._report)
                 if status != 200 and not warned:
                     warned = True
                     problem = "It is older than this package." if status == 404 else reply.get("error")

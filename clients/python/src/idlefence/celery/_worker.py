@@ -82,7 +82,7 @@ class FencedWorker:
     def connected(self) -> None:
         self._broker = Broker(self._consumer, self._room)
         self._watch = self._watch or Watch(self._hear)
-        self._slots = self._slots or OwnSlots(self._most_processes)
+        self._slots = self._slots or OwnSlots(self._most_processes, self._consumer.app.amqp.queues.consume_from)
         self._ticks = self._consumer.timer.call_repeatedly(TICK_SECONDS, self._tick)
 
     def disconnected(self) -> None:
@@ -160,7 +160,7 @@ class FencedWorker:
         if _is_cold_shutdown():
             return
         if self._slots:
-            self._slots.set(0 if self._stopping else self._most_processes)
+            self._slots.set(0 if self._stopping else self._most_processes, self._consumer.app.amqp.queues.consume_from)
         reason = self._closed_because
         if reason and reason != self._last_reason:
             log.warning("Taking no new tasks: %s.", reason)
