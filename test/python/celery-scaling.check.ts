@@ -1,7 +1,8 @@
 // What a Celery worker on SQS leaves on its queue, and what it tells the scaler.
+import { setTimeout } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { eventually } from '../support/processes.ts';
-import { awsError } from '../support/proxy.ts';
+import { awsError, never } from '../support/proxy.ts';
 import { startScaler } from '../support/scaled-cloud.ts';
 import { useCeleryFleet } from './fleet.ts';
 
@@ -70,6 +71,68 @@ describe.concurrent('Celery on SQS', () => {
     await eventually(async () => (await slotsOf(s, id))?.count === 5);
     await invoke({}, 0);
     expect(await sizing()).toMatchObject({ waiting: 3, running: 2, readySlots: 2 });
+  });
+
+  test('grows its pool for a task that becomes due at its ETA', async (context) => {
+    const s = await setUp(context, 'SQS');
+    await s.agent();
+    s.celery({ AUTOSCALE_KEEPALIVE: '3600' }, '--autoscale=2,1');
+    await s.send('long', 'film');
+    await s.happened('start');
+    await s.send('quick', 'later', { countdown: 2 });
+    await s.happened('end');
+    expect(s.seen('end')).toEqual(['later@i-1']);
+  });
+
+  test('asks one queue at a time for a free process', async (context) => {
+    const s = await setUp(context, 'SQS', { moreQueues: ['mail'] });
+    for (const queue of ['celery', 'mail']) await s.send('long', queue, { queue });
+    s.proxies.sqs.on.ReceiveMessage = (forward) => s.heartbeats(2).then(forward);
+    await s.agent();
+    s.celery({ POLL_TIMES: '{"ANSWER_SECONDS": 60}' }, '--queues=celery,mail', '--concurrency=1');
+    await s.happened('start');
+    expect(s.proxies.sqs.count('ReceiveMessage')).toBe(1);
+  });
+
+  test('polls again after a poll that never ended', async (context) => {
+    const s = await setUp(context, 'SQS');
+    s.proxies.sqs.on.ReceiveMessage = (forward) => (s.proxies.sqs.count('ReceiveMessage') > 1 ? forward() : never());
+    await s.send('quick', 'a');
+    await s.agent();
+    const worker = s.celery({ POLL_TIMES: '{"LOST_SECONDS": 1}' });
+    await s.happened('end');
+    expect(worker.count(/A poll of the queue celery never ended/)).toBeGreaterThan(0);
+  });
+
+  test('fetches again after it has reconnected', async (context) => {
+    const s = await setUp(context, 'SQS');
+    await s.agent();
+    const worker = s.celery({}, '--concurrency=1');
+    await s.send('long', 'disconnecting');
+    await worker.said(/Connected to sqs/, 2);
+    s.go();
+    await s.send('quick', 'next');
+    await eventually(() => s.seen('end').includes('next@i-1'));
+    await eventually(async () => (await slotsOf(s, 'i-1')).count === 1);
+  });
+
+  test('stops a task at a Spot deadline while it hands many others back, and hands all back before it exits', async (context) => {
+    const s = await setUp(context, 'SQS', { market: 'spot' });
+    await s.agent();
+    const worker = s.celery();
+    for (let index = 0; index < 40; index++) await s.send('quick', `later${index}`, { countdown: 600 });
+    await s.send('long', 'film');
+    await worker.said(/Task .* received/, 41);
+    await s.happened('start');
+    s.proxies.sqs.on.SendMessage = (forward) => setTimeout(100).then(forward);
+    // The deadline is 30 s before the interruption.
+    s.instance.interruptionAt = Date.now() + 30_000;
+    await worker.said(/Stopped tasks.long/);
+    worker.child.kill('SIGTERM');
+    expect(await worker.closed).toBe(0);
+    const lineOf = (pattern) => worker.err.findLastIndex((line) => pattern.test(line));
+    expect(lineOf(/Stopped tasks.long/)).toBeLessThan(lineOf(/Handed tasks.quick/));
+    expect([worker.count(/Handed tasks.quick/), await s.messages()]).toEqual([40, { visible: 1, hidden: 40, dead: 0 }]);
   });
 
   test('fetches ahead while its tasks are short', async (context) => {

@@ -224,6 +224,17 @@ describe.concurrent('Celery', () => {
     expect([s.seen('start'), worker.count(/Sent it again/)]).toEqual([['broken@i-1', 'last@i-1'], 0]);
   });
 
+  test('hears of a cordon though thousands of timers are due', async (context) => {
+    const s = await setUp(context, 'Redis');
+    await s.agent();
+    const worker = s.celery();
+    await s.send('long', 'crowded');
+    await s.happened('start');
+    await s.drain({ since: Date.now() });
+    await worker.said(/Taking no new tasks: the instance is cordoned/);
+    expect(await s.holds()).toHaveLength(1);
+  });
+
   test('hands its running task back at a cold shutdown', async (context) => {
     const s = await setUp(context, 'Redis');
     await s.agent();

@@ -9,11 +9,12 @@ from pathlib import Path
 from celery import Celery, signals
 
 import idlefence
-from idlefence.celery import fence, report
+from idlefence.celery import _sqs_polls, fence, report
 
 app = Celery("tasks")
 app.conf.update(json.loads(os.environ["CELERY_SETTINGS"]))
 fence(app, reruns=1)
+vars(_sqs_polls).update(json.loads(os.environ.get("POLL_TIMES", "{}")))
 
 
 def note(event, name):
@@ -51,6 +52,21 @@ def broken(name):
 @app.task(time_limit=1)
 def endless(name):
     time.sleep(600)
+
+
+def lose_connection():
+    raise ConnectionResetError
+
+
+@signals.task_received.connect
+def on_received(sender, request, **_):
+    """Some names of tasks have the worker's event loop run into trouble."""
+    if request.args == ["crowded"]:
+        # These are due at once, like the timers of so many tasks with one ETA.
+        for _ in range(10_000):
+            sender.timer.call_after(0, int)
+    if request.args == ["disconnecting"]:
+        sender.timer.call_after(0, lose_connection)
 
 
 @signals.task_failure.connect

@@ -32,7 +32,7 @@ class OwnSlots:
         self._thread = threading.Thread(target=self._run, name="idlefence-slots", daemon=True)
         self._thread.start()
 
-    def set(self, count: int, queues: Iterable[str]) -> None:
+    def set(self, count: int, queues: Iterable[str] = ()) -> None:
         if (report := _report(count, queues)) != self._report:
             self._report = report
             self._changed.set()

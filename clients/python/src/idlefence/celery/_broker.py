@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kombu import Producer
+from kombu.asynchronous import set_event_loop
 
 from .._agent import log
 from ._sqs_polls import SqsPolls
@@ -35,6 +36,8 @@ class Broker:
         self._sqs: SqsPolls | None = None
         self._sqs_queues: dict[str, SqsQueue] = {}
         if consumer.connection.transport.driver_type == "sqs":
+            # kombu forgets its event loop when a connection is lost, and the next one would never poll.
+            self._channel.hub = set_event_loop(consumer.hub)
             self._sqs = SqsPolls(self._channel, lambda: 0 if self.paused else room())
         else:
             # Redis must not be paused in that way, since kombu would leave a popped message unread in the socket.

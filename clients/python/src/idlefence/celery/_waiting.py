@@ -5,9 +5,13 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import Any
 
 from celery.worker import state
+
+#: Each hand-back blocks the event loop, so no more are begun after this long. The rest wait for the next call.
+OFFERING_SECONDS = 0.1
 
 
 class WaitingTasks:
@@ -36,19 +40,30 @@ class WaitingTasks:
     def offer_overdue(self, seconds: float, take: Callable[[Any], bool]) -> None:
         """Offers each task to `take` once, when it has been due for this long, and removes those that are taken."""
         due_by = time.monotonic() - seconds
-        overdue = [one for one in self.due if (self._requests[one] or due_by) < due_by]
-        self._requests.update(dict.fromkeys(overdue))
-        self._remove(filter(take, self._returnable(overdue)))
 
-    def take_returnable(self) -> list[Any]:
-        """Removes the tasks that another worker could run, and returns them."""
-        taken = self._returnable(list(self._requests))
-        self._remove(taken)
-        return taken
+        def offer_once(request: Any) -> bool:
+            self._requests[request] = None
+            return take(request)
+
+        # The last in line would wait longest here.
+        self._offer([one for one in reversed(self.due) if (self._requests[one] or due_by) < due_by], offer_once)
+
+    def offer_all(self, take: Callable[[Any], bool]) -> None:
+        """Offers the tasks that another worker could run to `take`, and removes those that are taken."""
+        self._offer(list(self._requests), take)
+
+    @property
+    def has_returnable(self) -> bool:
+        return bool(self._returnable(list(self._requests)))
 
     def forget(self) -> None:
         self.due.clear()
         self._requests.clear()
+
+    def _offer(self, requests: list[Any], take: Callable[[Any], bool]) -> None:
+        returnable = self._returnable(requests)
+        until = time.monotonic() + OFFERING_SECONDS
+        self._remove(filter(take, takewhile(lambda _: time.monotonic() < until, returnable)))
 
     def _returnable(self, requests: list[Any]) -> list[Any]:
         if not requests:

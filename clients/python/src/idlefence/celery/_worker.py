@@ -7,6 +7,7 @@ except `_hear`.
 
 from __future__ import annotations
 
+import functools
 import time
 from datetime import datetime, timezone
 from typing import Any
@@ -77,6 +78,9 @@ class FencedWorker:
         self._ticks: Any = None
         self._send_to_pool, consumer.on_task_request = consumer.on_task_request, self._on_due
         self._celery_loop, consumer.loop = consumer.loop, self._loop
+        # kombu fires ten timers and then sleeps for `min_delay`, though more are due. By default that is a second, so
+        # many tasks with one ETA would keep the fence's timers, and a Spot notice, waiting for minutes.
+        consumer.hub.fire_timers = functools.partial(consumer.hub.fire_timers, min_delay=0.001)
         signals.task_received.connect(self._on_received, weak=False)
 
     def connected(self) -> None:
@@ -88,6 +92,9 @@ class FencedWorker:
     def disconnected(self) -> None:
         if self._ticks:
             self._ticks.cancel()
+        # After an error, Celery may wait for hours for its running tasks before it exits.
+        if self._slots:
+            self._slots.set(0)
         self._waiting.forget()
 
     def close(self) -> None:
@@ -120,7 +127,7 @@ class FencedWorker:
                 if self._running:
                     return
                 self._tick()
-                if not self._broker.is_polling:
+                if not self._broker.is_polling and not self._waiting.has_returnable:
                     raise
 
         # The loop calls this on each turn. Catching its exception outside the loop would be too late, since some
@@ -137,6 +144,9 @@ class FencedWorker:
 
     def _on_due(self, request: Any) -> None:
         self._waiting.make_due(request)
+        # Celery's `--autoscale` misses the tasks that become due at an ETA or under a rate limit.
+        if autoscaler := self._consumer.controller.autoscaler:
+            autoscaler.maybe_scale()
         self._start_due()
 
     @property
@@ -171,23 +181,27 @@ class FencedWorker:
             self._broker.resume()
             log.info("Taking tasks.")
         if reason:
-            for request in self._waiting.take_returnable():
-                if not request.acknowledged and not request.revoked():
-                    self._broker.hand_back(request)
-                    log.info("Handed %s back to the broker.", request.humaninfo())
+            self._waiting.offer_all(self._hand_back)
         for request, task in list(self._running.items()):
             if task.is_over:
                 self._finish(request)
             elif self._deadline and datetime.now(timezone.utc) >= self._deadline:
                 task.interrupt(self._consumer.pool)
         self._start_due()
-        self._waiting.offer_overdue(OVERDUE_SECONDS, self._pass_on)
+        if not reason:
+            self._waiting.offer_overdue(OVERDUE_SECONDS, self._pass_on)
         self._fetch_if_room()
 
     def _fetch_if_room(self) -> None:
         since = time.monotonic() - SHORT_SECONDS
         self._lately_started = [started_at for started_at in self._lately_started if started_at > since]
         self._broker.fetch_if_room()
+
+    def _hand_back(self, request: Any) -> bool:
+        if not request.acknowledged and not request.revoked():
+            self._broker.hand_back(request)
+            log.info("Handed %s back to the broker.", request.humaninfo())
+        return True
 
     def _pass_on(self, request: Any) -> bool:
         if request.acknowledged or request.revoked() or not self._broker.pass_on(request):
