@@ -261,24 +261,27 @@ describe.concurrent('Celery', () => {
     expect([s.seen('start'), await s.messages()]).toEqual([['film@i-1'], { visible: 0, hidden: 0, dead: 0 }]);
   });
 
-  test('stays cordoned when it reconnects to its broker, and still releases its hold', async (context) => {
-    const s = await setUp(context, 'Redis');
-    await s.agent();
-    const worker = s.celery();
-    await s.send('long', 'film');
-    await s.happened('start');
-    await s.drain({ since: Date.now() });
-    await worker.said(/Taking no new tasks/);
-    await s.send('quick', 'next');
-    await s.untilQueueHas(1);
-    s.redis('client', 'kill', 'type', 'pubsub');
-    await worker.said(/Connected to redis/, 2);
-    s.go();
-    await s.released();
-    expect([s.seen('start'), await s.messages()]).toEqual([['film@i-1'], { visible: 1, hidden: 0, dead: 0 }]);
-    await s.drain(undefined);
-    await s.happened('end', 2);
-  });
+  test.for(['celery', 'older-celery'])(
+    'stays cordoned when %s reconnects to its broker, and still releases its hold',
+    async (celeryTool, context) => {
+      const s = await setUp(context, 'Redis', { celeryTool });
+      await s.agent();
+      const worker = s.celery();
+      await s.send('long', 'film');
+      await s.happened('start');
+      await s.drain({ since: Date.now() });
+      await worker.said(/Taking no new tasks/);
+      await s.send('quick', 'next');
+      await s.untilQueueHas(1);
+      s.redis('client', 'kill', 'type', 'pubsub');
+      await worker.said(/Connected to redis/, 2);
+      s.go();
+      await s.released();
+      expect([s.seen('start'), await s.messages()]).toEqual([['film@i-1'], { visible: 1, hidden: 0, dead: 0 }]);
+      await s.drain(undefined);
+      await s.happened('end', 2);
+    },
+  );
 
   test('starts nothing while DynamoDB is down, and goes on afterwards', async (context) => {
     const s = await setUp(context, 'SQS');

@@ -33,7 +33,7 @@ const BROKERS = {
 /** Call it at the top of a file. On SQS, a message that is received for a second time is dead-lettered. */
 export function useCeleryFleet() {
   const setUp = useInstance();
-  return async (context, brokerName, { settings = {}, moreQueues = [], ...options } = {}) => {
+  return async (context, brokerName, { settings = {}, moreQueues = [], celeryTool = 'celery', ...options } = {}) => {
     const s = await setUp(context, { maxReceives: 1, ...options });
     const broker = await BROKERS[brokerName](s, moreQueues);
     const base = { ...PYTHON_SETTINGS, CELERY_SETTINGS: JSON.stringify({ ...broker.settings, ...settings }) };
@@ -44,7 +44,7 @@ export function useCeleryFleet() {
     function celery(more = {}, ...flags) {
       const quiet = ['--without-mingle', '--without-gossip', '--without-heartbeat'];
       const args = ['-A', 'tasks', 'worker', '--concurrency=2', '--loglevel=info', ...quiet, ...flags];
-      const worker = s.start(tool('celery', 'celery'), args, { ...base, ON: 'i-1', ...more });
+      const worker = s.start(tool(celeryTool, 'celery'), args, { ...base, ON: 'i-1', ...more });
       workers.push(worker);
       const count = (pattern) => worker.err.filter((line) => pattern.test(line)).length;
       return { ...worker, count, said: (pattern, times = 1) => eventually(() => count(pattern) >= times) };

@@ -7,7 +7,6 @@ except `_hear`.
 
 from __future__ import annotations
 
-import functools
 import time
 from datetime import datetime, timezone
 from typing import Any
@@ -24,6 +23,7 @@ from .._slots import OwnSlots
 from ._broker import Broker
 from ._running import RunningTask
 from ._waiting import WaitingTasks
+from ._workarounds import fire_due_timers_without_sleeping, keep_running_tasks_on_reconnect
 
 TICK_SECONDS = 0.1
 #: No task is fetched for this long after a refused hold, by when the watch has heard any notice behind it.
@@ -78,14 +78,15 @@ class FencedWorker:
         self._ticks: Any = None
         self._send_to_pool, consumer.on_task_request = consumer.on_task_request, self._on_due
         self._celery_loop, consumer.loop = consumer.loop, self._loop
-        # kombu fires ten timers and then sleeps for `min_delay`, though more are due. By default that is a second, so
-        # many tasks with one ETA would keep the fence's timers, and a Spot notice, waiting for minutes.
-        consumer.hub.fire_timers = functools.partial(consumer.hub.fire_timers, min_delay=0.001)
+        fire_due_timers_without_sleeping(consumer.hub)
         signals.task_received.connect(self._on_received, weak=False)
 
     def connected(self) -> None:
         self._broker = Broker(self._consumer, self._room)
-        self._watch = self._watch or Watch(self._hear)
+        if not self._watch:
+            # The pool has not started until the first connection.
+            keep_running_tasks_on_reconnect(self._consumer.pool)
+            self._watch = Watch(self._hear)
         self._slots = self._slots or OwnSlots(self._most_processes, self._consumer.app.amqp.queues.consume_from)
         self._ticks = self._consumer.timer.call_repeatedly(TICK_SECONDS, self._tick)
 
