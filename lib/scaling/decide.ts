@@ -158,11 +158,16 @@ function describe(memory: Memory, { capacity, reason }: Choice, situation: Situa
   };
 }
 
-/** Without the table, no survey says how many slots there are. While jobs wait, the running ones fill them all. */
+/**
+ * Without the table, or with workers that report no slots, the fleet may have far more than are known. While jobs wait,
+ * the running ones fill them all, so a burst shows that before anything is launched for it.
+ */
 function withGuessedSlots(memory: Memory, { group, withoutTable }: Situation): Memory {
-  const { waiting, running, slotsPerUnit, survey } = memory;
-  if (!withoutTable || survey || waiting === 0 || running === 0) return memory;
-  return { ...memory, slotsPerUnit: Math.max(slotsPerUnit ?? 1, running / Math.max(1, group.desiredCapacity)) };
+  const { waiting, running, capacity, slotsPerUnit = 1, slotsEach = 1, survey } = memory;
+  const isGuessing = survey ? survey.isAssuming : withoutTable;
+  if (!isGuessing || waiting === 0 || running === 0) return memory;
+  const times = Math.max(1, running / Math.max(1, capacity, group.desiredCapacity) / slotsPerUnit);
+  return { ...memory, slotsPerUnit: times * slotsPerUnit, slotsEach: times * slotsEach };
 }
 
 export function decide(before: Memory, situation: Situation): Decision {

@@ -15,6 +15,7 @@ const survey = v.object({
   drainingJobs: number,
   continuedJobs: v.optional(number),
   assumedSlots: number,
+  isAssuming: v.optional(v.boolean()),
   countedThrough: number,
   usualJobMs: v.optional(number),
   usesRemovedZone: v.optional(v.boolean()),

@@ -37,8 +37,9 @@ export interface Survey extends Capacities {
   readonly slotsEach?: number;
   readonly bootMs?: number;
   readonly usualJobMs?: number;
-  /** The slots that an instance is taken to have if its workers report none. */
+  /** The slots that an instance is taken to have if its workers report none, and whether there is such an instance. */
   readonly assumedSlots: number;
+  readonly isAssuming?: boolean;
   /** Some instance runs in a zone that has been removed from the group. */
   readonly usesRemovedZone: boolean;
   /** How many jobs began in the `countedMs` that end with the minute `countedThrough`. */
@@ -78,8 +79,8 @@ const runsService = ({ record }: Member): boolean => Object.values(record?.holds
 
 /** It is 0 if the instance's workers serve different queues, since a free slot of one may be no use to the jobs that wait. */
 function reportedSlots(member: Member): number {
-  const reports = reportsOf(member);
-  const queueSets = new Set(reports.flatMap(({ queueSets = [] }) => queueSets));
+  const reports = reportsOf(member).filter(({ count }) => count > 0);
+  const queueSets = new Set(reports.flatMap(({ queueSets = [''] }) => queueSets));
   return queueSets.size > 1 ? 0 : sum(reports, ({ count }) => count);
 }
 
@@ -123,12 +124,9 @@ function useOf(member: Member, { launches, now }: SurveyInput, bootMs: number | 
  * `reportedSlots` has at least as many as it has been seen to use, and while jobs wait it uses them all. If none of them
  * runs a job, their programs may only be starting, so they count like the instances that do report.
  */
-function assumeSlots(working: readonly Member[], jobsOf: JobCounter, waiting: number, before = 1): number {
-  const used = working.reduce(
-    (most, one) => (reportedSlots(one) > 0 ? most : Math.max(most, Math.ceil(jobsOf(one)))),
-    0,
-  );
-  if (used === 0) return median(working, (one) => reportedSlots(one) || undefined) ?? before;
+function assumeSlots(ready: readonly Member[], jobsOf: JobCounter, waiting: number, before = 1): number {
+  const used = median(ready, (one) => (reportedSlots(one) === 0 && Math.ceil(jobsOf(one))) || undefined);
+  if (!used) return median(ready, (one) => reportedSlots(one) || undefined) ?? before;
   return waiting > 0 ? used : Math.max(before, used);
 }
 
@@ -159,7 +157,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
   const working = all('ready', 'draining');
 
   const jobsOf = jobCounter(working, depth);
-  const assumedSlots = assumeSlots(working, jobsOf, depth.waiting, memory.survey?.assumedSlots);
+  const assumedSlots = assumeSlots(all('ready'), jobsOf, depth.waiting, memory.survey?.assumedSlots);
   const slots = sum(working, (member) => reportedSlots(member) || assumedSlots);
   const boots = working
     .flatMap(reportsOf)
@@ -188,6 +186,7 @@ export function takeSurvey(input: SurveyInput, memory: Memory): Survey {
     bootMs: median(boots),
     usualJobMs: median(working, usualJobMs),
     assumedSlots,
+    isAssuming: working.some((member) => reportedSlots(member) === 0) || undefined,
     usesRemovedZone: group.instances.some((one) => isCounted(one) && !group.zones.includes(one.zone)),
     started: sum(members, (member) => countStarted(member, after, countedThrough)),
     countedMs: (countedThrough - after) * MINUTE,

@@ -158,6 +158,32 @@ describe('the slots that count', () => {
     expect(s.launches()).toBeLessThanOrEqual(5);
   });
 
+  test.each([5, 25, 45])('a burst %i s after a pass shows the slots that no worker reports', async (at) => {
+    const s = await scaled({ slots: 16, group: { maxSize: 200 } });
+    s.omitFromRecords('slots');
+    s.send(1, HOUR);
+    await s.advance(10 * MINUTE + at * SECOND);
+    await s.fill(159, HOUR);
+    expect(s.launches()).toBeLessThanOrEqual(11);
+  });
+
+  test('one instance that runs much other work does not set the slots that the rest are taken to have', async () => {
+    const s = await scaled({ slots: 2, group: { minSize: 3 } });
+    s.omitFromRecords('slots');
+    await s.fill(6);
+    const [{ id }] = s.group.inService;
+    const swap = s.store.swap.bind(s.store);
+    s.store.swap = (next, expected) => {
+      const { other, ...own } = next.holds ?? {};
+      const [hold] = Object.values(own);
+      const holds = { ...own, other: hold && { ...hold, outlook: { ...hold.outlook, jobs: 8 } } };
+      return swap(next.arn.endsWith(id) && hold ? { ...next, holds } : next, expected);
+    };
+    await s.advance(3 * MINUTE);
+    await s.fill(10);
+    expect(s.sizing()).toMatchObject({ waiting: 0, running: 24, readySlots: 2 * s.desired() });
+  });
+
   test('an instance whose program has yet to report its slots counts like those that have', async () => {
     const s = await scaled({ slots: 4, group: { minSize: 2 } });
     await s.advance(10 * MINUTE);

@@ -29,7 +29,7 @@ export class ClientSlots {
     const now = this.#clock.monotonic();
     for (const [id, { count, lapsesAt }] of this.#counts) if (count === 0 || lapsesAt <= now) this.#counts.delete(id);
     const clients = [...this.#counts.values()];
-    const queueSets = [...new Set(clients.flatMap(({ queueSet }) => queueSet ?? []))];
+    const queueSets = [...new Set(clients.map(({ queueSet = '' }) => queueSet))];
     return { count: sum(clients, ({ count }) => count), queueSets };
   }
 

@@ -135,7 +135,7 @@ test('the report names each set of queues that some client has slots for', async
   const clients = { a: [2, 'render'], b: [2, 'render'], c: [8, 'mail'], d: [0, 'stopping'], e: [1] };
   for (const [id, [count, queueSet]] of Object.entries(clients))
     await send('PUT', `/slots/${id}`, JSON.stringify({ count, queueSet }));
-  expect(slots.report).toEqual({ count: 13, queueSets: ['render', 'mail'] });
+  expect(slots.report).toEqual({ count: 13, queueSets: ['render', 'mail', ''] });
 });
 
 test.each(['{"count":-1}', '{"count":1.5}', '{"count":"4"}', '{"count":1001}', '{}'])(
