@@ -94,6 +94,28 @@ describe.concurrent('Celery on SQS', () => {
     expect(s.proxies.sqs.count('ReceiveMessage')).toBe(1);
   });
 
+  test('keeps a poll open on each of a dozen queues', async (context) => {
+    const moreQueues = Array.from({ length: 12 }, (_, index) => `queue${index}`);
+    const s = await setUp(context, 'SQS', { moreQueues });
+    s.proxies.sqs.on.ReceiveMessage = never;
+    await s.agent();
+    const worker = s.celery({}, `--queues=${moreQueues}`);
+    await eventually(() => s.proxies.sqs.count('ReceiveMessage') >= 12);
+    // With fewer connections, the last polls would be sent only once the first had timed out.
+    expect(worker.count(/ERROR|CRITICAL|WARNING/)).toBe(0);
+  });
+
+  test('goes on after SQS has failed a poll', async (context) => {
+    const s = await setUp(context, 'SQS');
+    const polls = () => s.proxies.sqs.count('ReceiveMessage');
+    s.proxies.sqs.on.ReceiveMessage = (forward) => (polls() > 3 ? forward() : awsError('InternalError', 500));
+    await s.send('quick', 'a');
+    await s.agent();
+    const worker = s.celery();
+    await s.happened('end');
+    expect(worker.count(/ERROR|CRITICAL/)).toBe(0);
+  });
+
   test('polls again after a poll that never ended', async (context) => {
     const s = await setUp(context, 'SQS');
     s.proxies.sqs.on.ReceiveMessage = (forward) => (s.proxies.sqs.count('ReceiveMessage') > 1 ? forward() : never());

@@ -30,8 +30,13 @@ class SqsPolls:
         self._put_off: dict[str, None] = {}
         #: The last of them that was polled again, until that poll ends.
         self._taken_up: str | None = None
+        #: The queues whose last poll had to wait, so that the next is unlikely to bring a task at once.
+        self._quiet: set[str] = set()
         # kombu calls this for each queue, and again whenever that queue's poll has ended.
         self._poll, channel._schedule_queue = channel._schedule_queue, self._poll_or_put_off
+        # kombu gives itself a list after a timeout or a 5xx, and 5.7 then ends the loop that would hear a Spot notice.
+        on_answer = channel._on_messages_ready
+        channel._on_messages_ready = lambda url, queue, answer: on_answer(url, queue, answer or {})
         celery_allows = channel.qos.can_consume_max_estimate
         channel.qos.can_consume_max_estimate = lambda: min(wanted(), celery_allows() or wanted())
 
@@ -40,13 +45,19 @@ class SqsPolls:
         return time.monotonic() < self._open_until
 
     def go_on(self) -> None:
-        """Polls one queue that was put off. Several polls at once could each bring a task for the same process."""
+        """Polls the queues that were put off, and waits for each that may bring a task for the same process."""
         self._put_off_lost_polls()
-        may_yet_answer = self._taken_up and time.monotonic() - self._polled_at[self._taken_up] < ANSWER_SECONDS
-        if self._put_off and self._may_poll and not may_yet_answer:
+        while self._put_off and self._may_poll and not self._awaits_answer:
             queue = next(iter(self._put_off))
             self._poll_or_put_off(queue)
-            self._taken_up = queue if queue in self._polled_at else None
+            self._taken_up = None if queue in self._quiet else queue
+
+    @property
+    def _awaits_answer(self) -> bool:
+        return self._taken_up in self._polled_at and not self._has_had_to_wait(self._taken_up)
+
+    def _has_had_to_wait(self, queue: str) -> bool:
+        return time.monotonic() - self._polled_at[queue] >= ANSWER_SECONDS
 
     @property
     def _may_poll(self) -> bool:
@@ -64,7 +75,13 @@ class SqsPolls:
         self._poll(queue)
 
     def _end_poll(self, queue: str) -> None:
-        self._polled_at.pop(queue, None)
+        if queue not in self._polled_at:
+            return
+        if self._has_had_to_wait(queue):
+            self._quiet.add(queue)
+        else:
+            self._quiet.discard(queue)
+        del self._polled_at[queue]
         if queue == self._taken_up:
             self._taken_up = None
 

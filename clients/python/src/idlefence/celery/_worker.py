@@ -87,7 +87,7 @@ class FencedWorker:
             # The pool has not started until the first connection.
             keep_running_tasks_on_reconnect(self._consumer.pool)
             self._watch = Watch(self._hear)
-        self._slots = self._slots or OwnSlots(self._most_processes, self._consumer.app.amqp.queues.consume_from)
+        self._slots = self._slots or OwnSlots(self._most_processes, self._queues)
         self._ticks = self._consumer.timer.call_repeatedly(TICK_SECONDS, self._tick)
 
     def disconnected(self) -> None:
@@ -163,6 +163,13 @@ class FencedWorker:
         """With `--autoscale`, the pool grows only once tasks have been fetched for it."""
         return int(self._consumer.controller.max_concurrency or self._consumer.pool.num_processes)
 
+    @property
+    def _queues(self) -> list[str]:
+        """Two apps may give one name to different queues, which their brokers' settings tell apart."""
+        conf = self._consumer.app.conf
+        broker = f"{self._consumer.conninfo.transport_cls} {conf.broker_transport_options}"
+        return [f"{broker} {name}" for name in self._consumer.app.amqp.queues.consume_from]
+
     def _room(self) -> int:
         """How many more tasks are likely to find a process within a moment."""
         return self._most_processes + len(self._lately_started) - len(self._running) - len(self._waiting.due)
@@ -171,7 +178,7 @@ class FencedWorker:
         if _is_cold_shutdown():
             return
         if self._slots:
-            self._slots.set(0 if self._stopping else self._most_processes, self._consumer.app.amqp.queues.consume_from)
+            self._slots.set(0 if self._stopping else self._most_processes, self._queues)
         reason = self._closed_because
         if reason and reason != self._last_reason:
             log.warning("Taking no new tasks: %s.", reason)
