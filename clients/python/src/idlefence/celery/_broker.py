@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from kombu import Producer
-from kombu.asynchronous import http, set_event_loop
 
 from .._agent import log
 from ._sqs_polls import SqsPolls
 from ._sqs_scheduled import COPIED_AT_HEADER, LONGEST_DELAY_SECONDS, SqsQueue, seconds_until_due
+from ._workarounds import keep_polling_sqs
 
 #: These describe one delivery of a message, or are set anew from the arguments of `publish`.
 _NOT_COPIED = {
@@ -36,10 +36,7 @@ class Broker:
         self._sqs: SqsPolls | None = None
         self._sqs_queues: dict[str, SqsQueue] = {}
         if consumer.connection.transport.driver_type == "sqs":
-            # kombu forgets its event loop when a connection is lost, and the next one would never poll.
-            self._channel.hub = set_event_loop(consumer.hub)
-            # kombu opens ten connections at most, and the long polls of empty queues would keep a full one waiting.
-            http.get_client(consumer.hub, max_clients=10 + len(self._queues))
+            keep_polling_sqs(self._channel, consumer.hub, len(self._queues))
             self._sqs = SqsPolls(self._channel, lambda: 0 if self.paused else room())
         else:
             # Redis must not be paused in that way, since kombu would leave a popped message unread in the socket.

@@ -34,9 +34,6 @@ class SqsPolls:
         self._quiet: set[str] = set()
         # kombu calls this for each queue, and again whenever that queue's poll has ended.
         self._poll, channel._schedule_queue = channel._schedule_queue, self._poll_or_put_off
-        # kombu gives itself a list after a timeout or a 5xx, and 5.7 then ends the loop that would hear a Spot notice.
-        on_answer = channel._on_messages_ready
-        channel._on_messages_ready = lambda url, queue, answer: on_answer(url, queue, answer or {})
         celery_allows = channel.qos.can_consume_max_estimate
         channel.qos.can_consume_max_estimate = lambda: min(wanted(), celery_allows() or wanted())
 

@@ -1,9 +1,11 @@
-"""Works around what Celery and kombu do that would keep the fence from hearing a notice or the end of a task."""
+"""Works around faults of Celery and kombu that stop a worker fetching, or hearing of a notice or a task's end."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
+
+from kombu.asynchronous import http, set_event_loop
 
 
 def fire_due_timers_without_sleeping(hub: Any) -> None:
@@ -12,6 +14,17 @@ def fire_due_timers_without_sleeping(hub: Any) -> None:
     Many tasks with one ETA would keep the fence's timers, and so a Spot notice, waiting for minutes.
     """
     hub.fire_timers = functools.partial(hub.fire_timers, min_delay=0.001)
+
+
+def keep_polling_sqs(channel: Any, hub: Any, queue_count: int) -> None:
+    """A worker that has stopped polling would go on reporting free slots, so the scaler would not make up for it."""
+    # kombu forgets its event loop when a connection is lost, and the next connection would never poll.
+    channel.hub = set_event_loop(hub)
+    # It opens ten HTTP connections at most, and the long polls of empty queues would keep a full one waiting.
+    http.get_client(hub, max_clients=10 + queue_count)
+    # After a timeout or a 5xx, the answer is an empty list. kombu 5.7 fails on that, which ends the event loop.
+    on_answer = channel._on_messages_ready
+    channel._on_messages_ready = lambda url, queue, answer: on_answer(url, queue, answer or {})
 
 
 def keep_running_tasks_on_reconnect(task_pool: Any) -> None:
