@@ -129,7 +129,7 @@ export type Failing = v.InferOutput<typeof failing>;
 const slots = object({
   /** How many jobs the worker runs at once. It is 0 while the worker is stopping, or its instance is not in service. */
   count: number,
-  /** A short code for its set of queues, or one for each set that the agent's clients serve. */
+  /** A short code for its set of queues, or one for each set that the agent's clients serve. A lone worker gives none. */
   queueSets: v.optional(v.array(v.string())),
   /** How many jobs it began in the minute `minute` since the epoch, and in each of the few minutes before. */
   started: v.array(number),

@@ -48,8 +48,12 @@ export class JobAnnotations implements WriteContributor {
     const isOpen = slots.count > 0 && !draining.aborted && (instance.notice?.why ?? 'cordoned') === 'cordoned';
     // An instance that ran on in a warm pool is back at once, however long ago it was launched.
     if (isOpen) this.#bootMs ??= this.#wasWarm ? 0 : Math.max(0, record.heartbeatAt - record.launchedAt);
+    // A lone set of queues has nothing to differ from, and its bytes are better spent on the names of jobs.
+    const { count, queueSets = [] } = slots;
+    const isAlone = queueSets.length < 2 && Object.keys(record.slots ?? {}).every((id) => id === holdId);
     const counts = {
-      ...(isOpen ? slots : { count: 0 }),
+      count: isOpen ? count : 0,
+      queueSets: isAlone ? undefined : slots.queueSets,
       ...stats.startCounts,
       continued: stats.continuedJobs || undefined,
     };

@@ -73,6 +73,22 @@ test.concurrent('runWorker takes a list, and a copy has all that its message had
   expect(jobs()[1].sentAt).toBeLessThanOrEqual(sentBy);
 });
 
+test.concurrent('workers on one instance tell the scaler which of them serve the same queues, and a lone one need not', async (context) => {
+  const s = await onInstance(context);
+  const mailUrl = await s.createQueue();
+  const reports = async () => Object.values((await s.record('i-1'))?.slots ?? {}).sort((a, b) => a.count - b.count);
+  s.run(WAIT, '--queue-url', s.queueUrl, '--queue-url', mailUrl, '--concurrency', '1');
+  await eventually(async () => (await reports()).length === 1);
+  expect((await reports())[0].queueSets).toBeUndefined();
+
+  s.run(WAIT, '--queue-url', mailUrl, '--queue-url', s.queueUrl, '--concurrency', '2');
+  s.run(WAIT, '--queue-url', mailUrl, '--concurrency', '3');
+  await eventually(async () => (await reports()).filter(({ queueSets }) => queueSets).length === 3);
+  const [both, reversed, mail] = (await reports()).map(({ queueSets }) => queueSets);
+  expect(reversed).toEqual(both);
+  expect(mail).not.toEqual(both);
+});
+
 test.concurrent('doctor checks each queue and names one that is left out, and explain gives each job its own', async (context) => {
   const s = await onInstance(context, { maxReceives: 5 });
   const aws = await startAutoScaling();
