@@ -43,7 +43,9 @@ async function scene(servers, { fifo = false, maxReceives, whenDone = onTestFini
   const sqs = new SQS({ endpoint: servers.sqs.url, useQueueUrlAsEndpoint: false });
   async function createQueue(attributes, isFifo = fifo) {
     const Attributes = { ...attributes, ...(isFifo && { FifoQueue: 'true', ContentBasedDeduplication: 'true' }) };
-    return (await sqs.createQueue({ QueueName: `jobs-${randomUUID()}${isFifo ? '.fifo' : ''}`, Attributes })).QueueUrl;
+    // With longer names, whether a record has room to name its jobs would depend on this machine's process ids.
+    const QueueName = `jobs-${randomUUID().slice(-12)}${isFifo ? '.fifo' : ''}`;
+    return (await sqs.createQueue({ QueueName, Attributes })).QueueUrl;
   }
   const attributesOf = async (QueueUrl) =>
     (await sqs.getQueueAttributes({ QueueUrl, AttributeNames: ['All'] })).Attributes;
