@@ -5,6 +5,7 @@ The scaler would otherwise launch an instance, which would fetch the task, be sc
 
 from __future__ import annotations
 
+import functools
 import json
 import time
 from typing import Any
@@ -27,7 +28,6 @@ class SqsQueue:
     def __init__(self, client: Any, url: str) -> None:
         self._client = client
         self._url = url
-        self._attributes: dict[str, str] | None = None
 
     def hide_until_due(self, request: Any) -> None:
         """Gives the message itself back, which uses up one receive."""
@@ -47,7 +47,7 @@ class SqsQueue:
         try:
             receives = int(message.delivery_info["sqs_message"]["Attributes"]["ApproximateReceiveCount"])
             age = time.time() - message.headers[COPIED_AT_HEADER]
-            attributes = self._read_attributes()
+            attributes = self._attributes
             most_receives = json.loads(attributes.get("RedrivePolicy") or "{}").get("maxReceiveCount")
             has_receive_to_spare = receives == 1 and (most_receives is None or int(most_receives) > 1)
             # The other half of its life is left for the wait for a worker.
@@ -56,8 +56,7 @@ class SqsQueue:
             log.warning("%s will show on its queue every 15 minutes until its ETA: %r", request.humaninfo(), error)
             return False
 
-    def _read_attributes(self) -> dict[str, str]:
-        if self._attributes is None:
-            names = ["RedrivePolicy", "MessageRetentionPeriod"]
-            self._attributes = self._client.get_queue_attributes(QueueUrl=self._url, AttributeNames=names)["Attributes"]
-        return self._attributes
+    @functools.cached_property
+    def _attributes(self) -> dict[str, str]:
+        names = ["RedrivePolicy", "MessageRetentionPeriod"]
+        return dict(self._client.get_queue_attributes(QueueUrl=self._url, AttributeNames=names)["Attributes"])

@@ -63,6 +63,7 @@ class FencedWorker:
         _check(consumer)
         self._consumer = consumer
         self._reruns = reruns
+        self._broker_settings = f"{consumer.conninfo.transport_cls} {consumer.app.conf.broker_transport_options}"
         self._waiting = WaitingTasks(consumer)
         self._running: dict[Any, RunningTask] = {}
         #: When the tasks that have lately ended were started.
@@ -166,9 +167,7 @@ class FencedWorker:
     @property
     def _queues(self) -> list[str]:
         """Two apps may give one name to different queues, which their brokers' settings tell apart."""
-        conf = self._consumer.app.conf
-        broker = f"{self._consumer.conninfo.transport_cls} {conf.broker_transport_options}"
-        return [f"{broker} {name}" for name in self._consumer.app.amqp.queues.consume_from]
+        return [self._broker_settings, *self._consumer.app.amqp.queues.consume_from]
 
     def _room(self) -> int:
         """How many more tasks are likely to find a process within a moment."""
