@@ -209,6 +209,15 @@ describe.concurrent.each(['SQS', 'Redis'])('Celery on %s', (broker) => {
 });
 
 describe.concurrent('Celery', () => {
+  /** Starts an agent and a worker, and gives the worker once it runs the task. */
+  async function startLongTask(s, name, sendOptions) {
+    await s.agent();
+    const worker = s.celery();
+    await s.send('long', name, sendOptions);
+    await s.happened('start');
+    return worker;
+  }
+
   test('releases the holds of tasks that fail, time out or expire, and does not run them again', async (context) => {
     const s = await setUp(context, 'Redis');
     await s.agent();
@@ -226,10 +235,7 @@ describe.concurrent('Celery', () => {
 
   test('hears of a cordon though thousands of timers are due', async (context) => {
     const s = await setUp(context, 'Redis');
-    await s.agent();
-    const worker = s.celery();
-    await s.send('long', 'crowded');
-    await s.happened('start');
+    const worker = await startLongTask(s, 'crowded');
     await s.drain({ since: Date.now() });
     await worker.said(/Taking no new tasks: the instance is cordoned/);
     expect(await s.holds()).toHaveLength(1);
@@ -237,10 +243,7 @@ describe.concurrent('Celery', () => {
 
   test('hands its running task back at a cold shutdown', async (context) => {
     const s = await setUp(context, 'Redis');
-    await s.agent();
-    const worker = s.celery();
-    await s.send('long', 'film');
-    await s.happened('start');
+    const worker = await startLongTask(s, 'film');
     await s.untilQueueHas(0);
     worker.child.kill('SIGQUIT');
     await worker.closed;
@@ -250,10 +253,7 @@ describe.concurrent('Celery', () => {
 
   test('does not send a task again that was revoked while it ran', async (context) => {
     const s = await setUp(context, 'Redis');
-    await s.agent();
-    const worker = s.celery();
-    await s.send('long', 'film', { task_id: 'film' });
-    await s.happened('start');
+    const worker = await startLongTask(s, 'film', { task_id: 'film' });
     s.command('control', 'terminate', 'SIGKILL', 'film');
     await s.released();
     worker.child.kill('SIGTERM');
@@ -265,10 +265,7 @@ describe.concurrent('Celery', () => {
     'stays cordoned when %s reconnects to its broker, and still releases its hold',
     async (celeryTool, context) => {
       const s = await setUp(context, 'Redis', { celeryTool });
-      await s.agent();
-      const worker = s.celery();
-      await s.send('long', 'film');
-      await s.happened('start');
+      const worker = await startLongTask(s, 'film');
       await s.drain({ since: Date.now() });
       await worker.said(/Taking no new tasks/);
       await s.send('quick', 'next');

@@ -150,9 +150,8 @@ describe('the slots that count', () => {
 
   test("the free slots of a worker for other queues do not stand in for the backlog's", async () => {
     const s = await scaled({ slots: 2 });
-    const swap = s.store.swap.bind(s.store);
     const mail = { count: 12, queueSets: ['mail'], started: [], minute: 0 };
-    s.store.swap = (next, expected) => swap(next.slots ? withSlots(next, 'mail', mail) : next, expected);
+    s.changeRecords((next) => (next.slots ? withSlots(next, 'mail', mail) : next));
     await s.fill(8, HOUR);
     expect(s.sizing()).toMatchObject({ running: 8, readySlots: 2 * s.desired() });
     expect(s.launches()).toBeLessThanOrEqual(5);
@@ -172,13 +171,12 @@ describe('the slots that count', () => {
     s.omitFromRecords('slots');
     await s.fill(6);
     const [{ id }] = s.group.inService;
-    const swap = s.store.swap.bind(s.store);
-    s.store.swap = (next, expected) => {
+    s.changeRecords((next) => {
       const { other, ...own } = next.holds ?? {};
       const [hold] = Object.values(own);
       const holds = { ...own, other: hold && { ...hold, outlook: { ...hold.outlook, jobs: 8 } } };
-      return swap(next.arn.endsWith(id) && hold ? { ...next, holds } : next, expected);
-    };
+      return next.arn.endsWith(id) && hold ? { ...next, holds } : next;
+    });
     await s.advance(3 * MINUTE);
     await s.fill(10);
     expect(s.sizing()).toMatchObject({ waiting: 0, running: 24, readySlots: 2 * s.desired() });

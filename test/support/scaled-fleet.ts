@@ -41,11 +41,15 @@ export async function scaled({ group, reconciler, ...options } = {}) {
         s.send(1, draw(lengthMs));
       }
     },
+    /** Has every record go through `change` as it is written. */
+    changeRecords(change) {
+      const swap = s.store.swap.bind(s.store);
+      s.store.swap = (next, expected) => swap(change(next), expected);
+    },
     /** Has every record written without these fields, as by a worker that does not report them. */
     omitFromRecords(...fields) {
-      const swap = s.store.swap.bind(s.store);
       const omitted = Object.fromEntries(fields.map((field) => [field, undefined]));
-      s.store.swap = (next, expected) => swap({ ...next, ...omitted }, expected);
+      s.changeRecords((next) => ({ ...next, ...omitted }));
     },
     /** Makes one of the reconciler's services fail, and returns the repair. */
     cut(name) {
